@@ -157,7 +157,7 @@ def test_a_held_publisher_goes_on_once_there_is_room(rig):
     resumed = []
     for _ in range(3):
         rig.publish("q")
-    assert rig.broker.runtime.flow.hold(lambda: resumed.append(True))
+    assert rig.broker.runtime.flow.pause_if_needed(lambda: resumed.append(True))
     rig.turn()
     assert not resumed
     queue.drain(2)

@@ -239,7 +239,7 @@ def test_full_stream_holds_its_route_and_then_the_publishers():
         rig.turn(100)
         rig.send("in/r", value)
     resumed = []
-    assert rig.broker.runtime.flow.hold(lambda: resumed.append(True))
+    assert rig.broker.runtime.flow.pause_if_needed(lambda: resumed.append(True))
     assert (stats(rig)["held"], stats(rig)["queueDepth"]) == (True, 6)
     stream.set_cursor("sink", None)
     rig.turn(100)

@@ -2,7 +2,9 @@
 
 import resource
 import shutil
+from contextlib import closing
 
+import apsw
 import httpx
 import pika
 import pytest
@@ -174,6 +176,21 @@ def test_a_damaged_message_is_reported_instead_of_delivered(start_server):
         channel_to(server.start()).basic_get("q")
     assert server.process.wait(20) == 3
     assert "restore it from a backup" in server.log()
+
+
+def test_a_damaged_change_to_a_twin_is_reported_instead_of_replayed(start_server, tmp_path):
+    server = start_server()
+    entities = f"{server.url}/ngsi-ld/v1/entities"
+    httpx.post(entities, json={"id": "urn:x:1", "type": "Valve", "order": "wait"}).raise_for_status()
+    httpx.post(f"{entities}/urn:x:1/attrs", json={"order": "open valve 1"}).raise_for_status()
+    server.kill()
+    with closing(apsw.Connection(str(server.data / "headrace.db"))) as db:
+        db.execute("UPDATE twin_journal SET data = unhex(replace(hex(data), hex('valve 1'), hex('valve 7')))")
+    for command in (["verify"], ["serve", *ALL_OFF]):
+        result = run_headrace(*command, "--data", server.data, cwd=tmp_path)
+        assert result.returncode != 0
+        assert "the twins' journal" in result.stderr
+        assert "Traceback" not in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -76,8 +76,10 @@ class Admission:
             if self._requests.count(sender, 1) > limit:
                 cause = f"more than {limit} requests came in a second; see access.requestsPerSecondMax"
                 raise HttpError(429, cause, {"Retry-After": "1"})
-        if (self._write_holds or (self._flow.has_backpressure and self._flow.alarms)) and _adds_data(request):
-            reasons = ", ".join([*self._flow.alarms, *self._write_holds])
+        if (self._write_holds or (self._flow.has_backpressure and self._flow.resource_alarms)) and _adds_data(
+            request
+        ):
+            reasons = ", ".join([*self._flow.resource_alarms, *self._write_holds])
             raise HttpError(503, f"writes are held back: {reasons}", {"Retry-After": "5"})
         return None
 

@@ -69,8 +69,8 @@ def hand_over(call: ManagementCall, namespace: Namespace, exchange: Exchange, me
     runtime, flow = namespace.runtime, namespace.runtime.flow
     if len(message.body) > runtime.config.message_bytes_max:
         raise HttpError(413, f"a message may have {runtime.config.message_bytes_max} bytes")
-    if flow.alarms:
-        raise HttpError(503, f"publishers are held back: {', '.join(flow.alarms)}", _RETRY_SOON)
+    if flow.resource_alarms:
+        raise HttpError(503, f"publishers are held back: {', '.join(flow.resource_alarms)}", _RETRY_SOON)
     runtime.traffic["http"].received += 1
     message.sender = call.principal.sender(namespace.name, "http", call.request.peer)
     try:
@@ -89,5 +89,5 @@ def hand_over(call: ManagementCall, namespace: Namespace, exchange: Exchange, me
 async def wait_for_room(namespace: Namespace) -> None:
     """Back-pressure for HTTP: the message is accepted, but the answer waits, to slow the publisher."""
     flow, room = namespace.runtime.flow, asyncio.Event()
-    if flow.has_backpressure and flow.hold(room.set):
+    if flow.has_backpressure and flow.pause_if_needed(room.set):
         await room.wait()

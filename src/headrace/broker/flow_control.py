@@ -22,10 +22,10 @@ class FlowControl:
         self._wait_for_room: Callable[[Action], None] | None = None
 
     @property
-    def alarms(self) -> list[str]:
+    def resource_alarms(self) -> list[str]:
         return list(self._alarms)
 
-    def hold(self, resume: Action) -> bool:
+    def pause_if_needed(self, resume: Action) -> bool:
         """Call it after publishing. True means that the caller must pause until `resume` is called."""
         wait_for_room = self._wait_for_room
         self._forget_pressure()

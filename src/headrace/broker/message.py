@@ -18,13 +18,13 @@ class Message:
         "decoded",
         "exchange",
         "frame",
+        "is_persistent",
         "origin",
         "properties",
         "qos",
         "retain",
         "sender",
         "shared",
-        "stored",
         "time_ms",
         "topic",
         "trace",
@@ -47,7 +47,7 @@ class Message:
         self.origin = origin  # the publishing client
         self.properties = properties
         # Whether durable queues write it to disk; wires also set this for confirmed publishes.
-        self.stored = qos > 0
+        self.is_persistent = qos > 0
         self.exchange = TOPIC_EXCHANGE
         self.retain = False
         self.via = ""  # the routes and bridges that it came through, for their loop guards
@@ -69,7 +69,7 @@ class Message:
 
     def copy(self) -> "Message":
         other = Message(self.topic, self.body, self.time_ms, self.qos, self.origin, self.properties)
-        other.stored = self.stored
+        other.is_persistent = self.is_persistent
         other.exchange = self.exchange
         other.retain = self.retain
         other.via = self.via
@@ -111,7 +111,7 @@ class Message:
 
 def message_from_row(row: list[Any]) -> Message:
     message = Message(row[0], row[1], row[2], row[3], row[4])
-    message.stored = True
+    message.is_persistent = True
     if len(row) in (6, 10):
         message.sender = stored_sender(row[-1])
     if len(row) > 6:

@@ -203,7 +203,7 @@ class Publishing:
             return self._refuse(message)
         self.producers.accept(name, producer, sequence, message.time_ms)
         # The producer's last sequence survives a crash and would drop a resend, so store the message too.
-        message.stored = True
+        message.is_persistent = True
         return ROUTED
 
     def _inlets(self, exchange: Exchange, message: Message) -> list[Inlet]:
@@ -222,7 +222,7 @@ class Publishing:
 
     def _delay(self, message: Message, due_ms: int) -> None:
         entry = Entry(message, 0)
-        entry.stored = message.stored
+        entry.is_persistent = message.is_persistent
         entry.expires_ms = due_ms
         self.delayed.append(entry, 0)
         if message.trace is not None:

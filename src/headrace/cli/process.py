@@ -28,6 +28,7 @@ from headrace.server.listeners import PortError
 from headrace.server.parts import Parts
 from headrace.server.reloading import reload_and_log
 from headrace.storage.errors import StoreError
+from headrace.twins.model.checksums import DamagedData
 
 log = logging.getLogger("headrace")
 
@@ -112,6 +113,8 @@ def exit_at_once(error: Exception) -> NoReturn:
     """Memory is ahead of the disk, so even a clean stop could show clients what was never stored."""
     if isinstance(error, apsw.CorruptError | apsw.NotADBError):
         log.critical("the store is damaged (%s); restore it from a backup", error)
+    elif isinstance(error, DamagedData):
+        log.critical("%s", error)
     elif isinstance(error, apsw.FullError | apsw.IOError | OSError):
         log.critical(
             "the store cannot be written (%s); free space on the disk or repair it, then start again. "

@@ -105,10 +105,10 @@ class RoutePlan:
         self.runs_user_code = any(stage.runs_user_code for stage in config.pipeline)
         self.fingerprints = [context.fingerprint for context in self.pipeline.contexts]
 
-    def learns(self) -> bool:
+    def tracks_births(self) -> bool:
         return self._addresses is not None
 
-    def learns_from(self, message: Message) -> bool:
+    def take_birth(self, message: Message) -> bool:
         """Whether the message was a Sparkplug birth.
 
         A route that sends commands reads those only for their aliases.

@@ -224,7 +224,7 @@ class Route:
     def _process(self, messages: list[Message]) -> None:
         decoder, device_check, counters = self.plan.decoder, self.plan.device_check, self.counters
         items: list[Item] = []
-        learns = self.plan.learns()
+        learns = self.plan.tracks_births()
         for message in messages:
             if message.retain and not message.body:  # it clears a retained message, and is not data
                 counters.skipped += 1
@@ -232,7 +232,7 @@ class Route:
             if message.via == REDRIVEN:
                 self._resume(message)
                 continue
-            if learns and self.plan.learns_from(message):
+            if learns and self.plan.take_birth(message):
                 continue
             try:
                 item = decoder.item(message)
@@ -297,7 +297,11 @@ class Route:
             self._begin_clearing()
         if self.plan.context.side_messages:
             self._send_side_messages()
-        if self._flow.has_backpressure and not had_backpressure and self._flow.hold(self._target_has_room):
+        if (
+            self._flow.has_backpressure
+            and not had_backpressure
+            and self._flow.pause_if_needed(self._target_has_room)
+        ):
             self.held = True
             self.intake.is_consuming = False
         return len(items)
@@ -391,7 +395,7 @@ class Route:
         before, self._overflowed_at_tick = self._overflowed_at_tick, self.counters.overflowed
         if before != self._overflowed_at_tick:  # messages were dropped, and their times are unknown
             since_ms = 0
-        elif (self.intake.discarding or self._flow.alarms) and now_ms >= (since_ms or 0):
+        elif (self.intake.discarding or self._flow.resource_alarms) and now_ms >= (since_ms or 0):
             since_ms = None
         if since_ms is None or abs(now_ms - since_ms) >= _GAP_MIN_MS:
             for listener in self.plan.context.on_gap:

@@ -30,6 +30,7 @@ from headrace.server.parts import Parts
 from headrace.server.reloading import warn_of_fixed_keys
 from headrace.server.stores import open_store
 from headrace.storage.errors import StoreError
+from headrace.twins.model.checksums import DamagedData
 
 Part = Callable[[Parts], AbstractAsyncContextManager[None]]
 
@@ -99,6 +100,8 @@ def explained(loaded: Loaded) -> Iterator[None]:
         raise loaded.locate(error) from None
     except apsw.CorruptError as error:
         raise StoreError(f"the store is damaged ({error}); restore it from a backup") from None
+    except DamagedData as error:
+        raise StoreError(str(error)) from None
 
 
 def _stop_taking_work(parts: Parts) -> None:

@@ -85,7 +85,7 @@ def _check_disk(parts: Parts) -> int:
     """Returns the room that is left. Space that is free only inside the store does not count."""
     flow = parts.broker.runtime.flow
     free = shutil.disk_usage(parts.data_folder).free
-    room = free - parts.store.manage_disk_space(free, LOW_ON_DISK in flow.alarms)
+    room = free - parts.store.manage_disk_space(free, LOW_ON_DISK in flow.resource_alarms)
     free_min = max(parts.config.limits.disk_free_mib_min * _MIB, _FREE_BYTES_MIN)
     _set_alarm(parts, LOW_ON_DISK, room < free_min, "drain or purge queues, or free some space")
     reserve = min(free_min // 2, _RESERVE_BYTES_MAX)
@@ -95,9 +95,9 @@ def _check_disk(parts: Parts) -> int:
 
 def _set_alarm(parts: Parts, reason: str, raised: bool, remedy: str) -> None:
     flow = parts.broker.runtime.flow
-    if raised and reason not in flow.alarms:
+    if raised and reason not in flow.resource_alarms:
         log.warning("%s, so publishers are held back; %s", reason, remedy)
-    elif not raised and reason in flow.alarms:
+    elif not raised and reason in flow.resource_alarms:
         log.info("no longer %s", reason)
     else:
         return

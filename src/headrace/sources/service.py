@@ -219,7 +219,9 @@ class Sources:
         else:
             self._publish(report)
             room, flow = asyncio.Event(), self._broker.runtime.flow
-            await (room.wait() if flow.has_backpressure and flow.hold(room.set) else asyncio.sleep(0))
+            await (
+                room.wait() if flow.has_backpressure and flow.pause_if_needed(room.set) else asyncio.sleep(0)
+            )
 
     def _publish(self, batch: frames.ReadingBatch) -> None:
         runtime, namespace = self._broker.runtime, self._broker.namespace(batch.namespace)

@@ -126,7 +126,7 @@ class ClientConsumer(Consumer):
         return {"x-delivery-count": entry.deliveries - 1} if entry.deliveries > 1 else None
 
     def send(self, entry: Entry, data: bytes) -> None:
-        if entry.stored or entry.message.stored:
+        if entry.is_persistent or entry.message.is_persistent:
             self.client.link.send_committed(data)
         else:
             self.client.link.send(data)

@@ -159,10 +159,10 @@ class FramedSession:
         client.in_read = False
         if client.has_published:
             client.has_published = False
-            if self._flow.has_backpressure and self._flow.hold(self._unblock):
+            if self._flow.has_backpressure and self._flow.pause_if_needed(self._unblock):
                 self.link.pause_reading()
-                if self._flow.alarms:
-                    self.announce_blocked(", ".join(self._flow.alarms))
+                if self._flow.resource_alarms:
+                    self.announce_blocked(", ".join(self._flow.resource_alarms))
         client.wake_consumers()
 
     def _unblock(self) -> None:

@@ -120,3 +120,30 @@ async def test_an_instance_that_a_chunks_summary_leaves_out_is_found(store_place
         await twins.run_due_steps()
         assert twins.select("SELECT segment FROM history_blocks") == [(0,)]
         assert await found(twins, "a>800") == ["urn:x:1"]
+
+
+async def test_a_recent_match_ends_the_search(store_place, monkeypatch):
+    async with recorded(store_place) as twins:
+        samples = [(second, "running", "GOOD") for second in range(0, 4 * 3600, 10)]
+        await twins.take("urn:x:1", "a", [*samples, (4 * 3600, "fault", "GOOD")])
+        await twins.flush()
+        await twins.run_due_steps()
+        assert twins.rows("history_blocks") > 3
+        decoded = []
+        monkeypatch.setattr(
+            scan, "decode_block", lambda *block: decoded.append(block) or decode_block(*block)
+        )
+        query = EntityQuery(q=parse_q('a=="fault"', CORE))
+        assert (
+            await twins.history.read_matches(CALL, query, parse_temporal_query({}), lambda each: len([*each]))
+            == 1
+        )
+        assert len(decoded) == 1
+
+
+async def test_a_reading_without_a_value_is_unequal_to_nothing(store_place):
+    async with recorded(store_place) as twins:
+        await twins.take("urn:x:1", "a", [(0, 90, "GOOD"), (1, None, "BAD")])
+        await twins.take("urn:x:2", "a", [(0, 91, "GOOD")])
+        assert await found(twins, "a!=90") == ["urn:x:2"]
+        assert await found(twins, 'a.quality=="BAD"') == ["urn:x:1"]

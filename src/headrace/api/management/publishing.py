@@ -103,7 +103,7 @@ def add_messages(api: ManagementApi, broker: Broker) -> None:
         else:
             exchange, topic = namespace.topics, client_topic(call, body.topic or swap_separators(body.key))
         message = Message(topic, body.data(), clock.now_ms(), body.qos, "", _properties(body.headers))
-        message.stored, message.retain = True, body.retain
+        message.is_persistent, message.retain = True, body.retain
         effects = PublishEffects(call, namespace, exchange, message)
         sent = effects.after(hand_over(call, namespace, exchange, message))
         await wait_for_room(namespace)

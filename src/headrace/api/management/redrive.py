@@ -128,7 +128,7 @@ def _send_back(
         raise _CannotRedrive(f"you may not write a message to {place}")
     if home is None:
         raise _CannotRedrive(f"{place} is gone")
-    message.stored = True
+    message.is_persistent = True
     if not _has_room(home, message) or not home.put(message):
         raise _CannotRedrive(f"{place} is full")
 

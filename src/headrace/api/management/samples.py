@@ -25,7 +25,7 @@ def broker_samples(broker: Broker, mqtt: MqttService) -> list[Sample]:
     queues = [source for source in sources if isinstance(source, Queue)]
     backlog = sum(queue.depth() for queue in queues if not queue.name.startswith(queue_name("")))
     return [
-        *(("alarm", (reason,), 1) for reason in runtime.flow.alarms),
+        *(("alarm", (reason,), 1) for reason in runtime.flow.resource_alarms),
         *(("received_total", (wire,), each.received) for wire, each in runtime.traffic.items()),
         *(("delivered_total", (wire,), each.delivered) for wire, each in runtime.traffic.items()),
         *(("dropped_total", ("broker", reason), count) for reason, count in runtime.drops.items()),

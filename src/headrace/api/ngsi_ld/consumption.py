@@ -10,9 +10,9 @@ from headrace.api.ngsi_ld.queries import (
     PROJECTION_PARAMS,
     QUERY_PARAMS,
     VIEW_PARAMS,
-    check_width,
     query_from_body,
     query_from_params,
+    require_filter,
     types_of,
 )
 from headrace.twins.model.errors import BadRequestData, ResourceNotFound
@@ -56,7 +56,7 @@ async def query_by_body(x: HttpExchange) -> Response:
 
 
 async def _query(x: HttpExchange, query: EntityQuery) -> Response:
-    check_width(x, query)
+    require_filter(x, query)
     answer = EntityAnswer(x)
     if query.q is not None:
         answer.join.check_depth(link_depth(query.q), "q")

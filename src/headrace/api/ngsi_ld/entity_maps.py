@@ -10,9 +10,9 @@ from headrace.api.ngsi_ld.queries import (
     PROJECTION_PARAMS,
     QUERY_PARAMS,
     VIEW_PARAMS,
-    check_width,
     query_from_body,
     query_from_params,
+    require_filter,
     text_of,
 )
 from headrace.twins.entity_maps import EntityMap
@@ -98,7 +98,7 @@ async def delete(x: HttpExchange) -> Response:
 
 def _query(x: HttpExchange) -> EntityQuery:
     query = query_from_params(x) if x.body is None else query_from_body(x)
-    check_width(x, query)
+    require_filter(x, query)
     return query
 
 

@@ -28,7 +28,7 @@ FORMATS: Final = ("normalized", "concise", "simplified", "keyValues")
 
 
 def query_from_params(x: HttpExchange) -> EntityQuery:
-    """The query in the URL. It may have no filter at all, which `check_width` refuses."""
+    """The query in the URL. It may have no filter at all, which `require_filter` refuses."""
     return _paged(x, read_parameters(x.params, x.context))
 
 
@@ -36,7 +36,7 @@ def query_from_body(x: HttpExchange) -> EntityQuery:
     return _paged(x, read_query(Members(x.body), x.context))
 
 
-def check_width(x: HttpExchange, query: EntityQuery) -> None:
+def require_filter(x: HttpExchange, query: EntityQuery) -> None:
     """Refuses a query with too few filters (5.7.2.4). Ids alone are enough, except in strict mode."""
     by_id = query.selectors and all(each.types or each.ids or each.id_pattern for each in query.selectors)
     if x.context.strict or not by_id:

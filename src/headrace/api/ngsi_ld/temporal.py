@@ -14,10 +14,10 @@ from headrace.api.ngsi_ld.queries import (
     PROJECTION_PARAMS,
     QUERY_PARAMS,
     VIEW_PARAMS,
-    check_width,
     projection_of,
     query_from_body,
     query_from_params,
+    require_filter,
     text_of,
 )
 from headrace.twins.history import writes
@@ -140,7 +140,7 @@ async def _query(
     shape = _shape(x, window, _is_descending(order_by))
     if window.relation is None:  # 5.7.4.4, as are the next two
         raise BadRequestData("timerel is missing; a temporal query needs timerel and timeAt")
-    check_width(x, query)
+    require_filter(x, query)
     if query.q is not None and link_depth(query.q):
         raise BadRequestData("q: a temporal query cannot follow relationships")
     status = 201 if await _use_map(x, query, window) else 200

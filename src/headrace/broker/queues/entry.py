@@ -31,13 +31,13 @@ class Entry:
         "avoid",
         "deliveries",
         "expires_ms",
+        "is_persistent",
         "message",
         "offset",
         "page",
         "priority",
         "settled",
         "slot",
-        "stored",
         "tag",
     )
 
@@ -46,7 +46,7 @@ class Entry:
         self.offset = offset
         self.deliveries = 0  # this one included, once it is delivered
         self.tag = 0  # 16 bits that a consumer may keep with it, such as an MQTT packet id
-        self.stored = False  # it is, or is about to be, on disk: deliver it with `send_committed`
+        self.is_persistent = False  # it is, or is about to be, on disk: deliver it with `send_committed`
         self.settled = False
         self.priority = 0
         self.expires_ms = NEVER
@@ -61,7 +61,7 @@ class Entry:
         other = Entry(self.message, self.offset)
         other.deliveries = self.deliveries
         other.tag = self.tag
-        other.stored = self.stored
+        other.is_persistent = self.is_persistent
         other.priority = self.priority
         other.expires_ms = self.expires_ms
         other.page = self.page

@@ -66,5 +66,5 @@ def _with_headers(message: Message, headers: dict[str, Any]) -> Message:
     changed = message.copy()
     changed.properties = Properties() if message.properties is None else message.properties.copy()
     changed.properties.headers = headers
-    changed.stored = True
+    changed.is_persistent = True
     return changed

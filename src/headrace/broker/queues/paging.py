@@ -73,7 +73,7 @@ def read_entries(
             entry = Entry(reader.message(rows[slot], stored.parts), page.first + slot)
             entry.deliveries = state >> 16
             entry.tag = state & 0xFFFF
-            entry.stored = True
+            entry.is_persistent = True
             entry.priority = priority
             entry.expires_ms = NEVER if expiries is None else expiries[slot]
             entry.page = page

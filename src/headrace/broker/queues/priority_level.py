@@ -89,7 +89,7 @@ class PriorityLevel:
             self._join_overflow(entry)
         else:
             self._join_head(entry)
-            if entry.stored:
+            if entry.is_persistent:
                 self._runtime.will_write(entry.message.weight())
 
     def take(self, taker: object) -> Entry | None:
@@ -110,7 +110,7 @@ class PriorityLevel:
 
     def give_back(self, entry: Entry) -> Entry:
         again = entry.successor()
-        if again.stored and again.page is None:
+        if again.is_persistent and again.page is None:
             self._unwritten[again.slot] = again
         heapq.heappush(self._returned, (again.offset, again))
         self._memory_due_ms = min(self._memory_due_ms, again.expires_ms)
@@ -196,13 +196,15 @@ class PriorityLevel:
     def _fits_in_head(self, entry: Entry) -> bool:
         """A large message does not stay in memory for a queue that nobody consumes."""
         bytes_max = self._totals.head_bytes_max
-        is_too_large = bytes_max == IDLE_HEAD_BYTES and entry.stored and entry.message.weight() > bytes_max
+        is_too_large = (
+            bytes_max == IDLE_HEAD_BYTES and entry.is_persistent and entry.message.weight() > bytes_max
+        )
         return self._head_bytes <= bytes_max and not is_too_large
 
     def _join_head(self, entry: Entry) -> None:
         self._head.append(entry)
         self._head_bytes += entry.message.weight() + _ENTRY_BYTES
-        if entry.stored and entry.page is None:
+        if entry.is_persistent and entry.page is None:
             entry.slot = len(self._unwritten)
             self._unwritten.append(entry)
             self._write_soon()
@@ -212,7 +214,7 @@ class PriorityLevel:
         self._overflow.append(entry)
         self._gathered_bytes += entry.message.weight() + _ENTRY_BYTES
         # One that can expire is paged out at once, so that it cannot expire ahead of the pages.
-        can_wait = not entry.stored and entry.expires_ms == NEVER
+        can_wait = not entry.is_persistent and entry.expires_ms == NEVER
         if not can_wait or self._gathered_bytes >= min(PAGE_BYTES, self._totals.head_bytes_max):
             self._runtime.will_write(self._gathered_bytes)
             self._gathered_bytes = 0

@@ -206,7 +206,9 @@ class Queue(MessageSource):
     def _append(self, message: Message) -> None:
         options = self.options
         entry = Entry(message, 0)
-        entry.stored = (message.stored or options.store_all) and options.durable and self.owner is None
+        entry.is_persistent = (
+            (message.is_persistent or options.store_all) and options.durable and self.owner is None
+        )
         priority = 0
         if message.properties is not None or options.ttl_ms != UNSET:
             priority = self._apply_properties(entry)

@@ -90,7 +90,7 @@ class FanOut:
     def add(self, message: Message) -> None:
         self.messages.append(message)
         self.weight += message.weight()
-        self.has_stored_message |= message.stored
+        self.has_stored_message |= message.is_persistent
         self.is_stored_whole = False
 
     def serve_next(self) -> None:

@@ -106,7 +106,7 @@ class FanOuts:
     def _is_too_wide(self, count: int, message: Message) -> bool:
         if not self._runtime.running:
             return False
-        if message.stored:
+        if message.is_persistent:
             if not self._stored_puts:
                 self._runtime.gate.last(self._end_turn)
             self._stored_puts += count
@@ -114,7 +114,7 @@ class FanOuts:
             bool(self._pending)  # an immediate put would make every queue catch up first
             or count > _RECEIVERS_AT_ONCE_MAX
             or count * message.weight() > _BYTES_AT_ONCE_MAX
-            or (message.stored and self._stored_puts > _STORED_PUTS_PER_TURN_MAX)
+            or (message.is_persistent and self._stored_puts > _STORED_PUTS_PER_TURN_MAX)
         )
 
     def _end_turn(self) -> None:
@@ -184,7 +184,7 @@ class FanOuts:
         for fan_out in changed:
             key = str(fan_out.serial)
             if not fan_out.is_stored_whole:
-                rows = [message.as_row() for message in fan_out.messages if message.stored]
+                rows = [message.as_row() for message in fan_out.messages if message.is_persistent]
                 self._records.put(_KIND, key, pack([fan_out.receivers.as_rows(), rows]))
                 fan_out.is_stored = fan_out.is_stored_whole = True
             self._records.put(_PROGRESS_KIND, key, pack([fan_out.served, list(fan_out.served_early)]))

@@ -141,7 +141,7 @@ class Stream(MessageSource):
             offset, message = place.ahead.popleft()
             entry = Entry(message, offset)
             entry.deliveries = 1
-            entry.stored = True
+            entry.is_persistent = True
             entry.settled = consumer.auto_ack
             self.delivered += 1
             if not consumer.auto_ack:

@@ -88,7 +88,7 @@ class ForwardedPublishes:
                     refusals[index] = (codes.IMPLEMENTATION_ERROR, "an earlier publish may have been lost")
                 elif (refusal := self._publish(*publish)) is not None:
                     refusals[index] = refusal
-            if flow.has_backpressure and flow.hold(partial(send, [frames.HOLD, connection, -1])):
+            if flow.has_backpressure and flow.pause_if_needed(partial(send, [frames.HOLD, connection, -1])):
                 send([frames.HOLD, connection, 1])
         return refusals
 
@@ -97,7 +97,7 @@ class ForwardedPublishes:
         if namespace is None:
             return codes.NOT_AUTHORIZED, "the namespace was deleted"
         message = message_from_row(row)
-        message.stored = message.qos > 0
+        message.is_persistent = message.qos > 0
         self._writer.already_written = message if routes_have_it else None
         try:
             self._runtime.flow.take_disk_room(len(message.body))

@@ -137,9 +137,8 @@ class Front:
 
     async def _join(self, is_safe: asyncio.Event) -> None:
         await self.member.connect()
-        await (
-            self._nats_checks.confirm_syncing()
-        )  # before anything is stored, so that a refusal changes nothing
+        # Before anything is stored, so that a refusal changes nothing.
+        await self._nats_checks.confirm_syncing()
         is_safe.set()
         explaining = self.member.spawn(self._nats_checks.explain_delay())
         await self.member.join()

@@ -165,7 +165,7 @@ class Effects:
         for row in rows:
             kind, stored, trace, where = unpack(row)
             message = message_from_row(stored)
-            message.stored = message.qos > 0
+            message.is_persistent = message.qos > 0
             message.trace = self._traces.trace(trace)
             route_id = message.via.removeprefix(VIA_PREFIX)
             if kind == _REFUSAL:

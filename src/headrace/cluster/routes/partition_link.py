@@ -83,7 +83,7 @@ class PartitionLink:
             progress = [[now_ms, max(sequence, self._writer.sequence)], *progress_of_fronts()]
             time_ms, sequence = min(each[0] for each in progress), max(each[1] for each in progress)
             # While publishers are held back, their silence means nothing.
-            if self._time_channel is not None and time_ms and not runtime.flow.alarms:
+            if self._time_channel is not None and time_ms and not runtime.flow.resource_alarms:
                 self._time_channel.send([self._broker, time_ms, sequence])
 
     def _opened(self, channel: Channel) -> None:

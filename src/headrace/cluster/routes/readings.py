@@ -53,7 +53,7 @@ class _Write(msgspec.Struct, array_like=True):
     trace: int
     twin: tuple[str, str, str]  # its namespace, id and type
     readings: list[_ReadingRow]
-    links: dict[str, Any] | None
+    static_attributes: dict[str, Any] | None
 
 
 _encode: Final = msgspec.json.Encoder().encode  # MessagePack has no integers beyond 64 bits
@@ -135,16 +135,18 @@ class ShardWrites:
         item: Item,
         twin: Twin,
         readings: list[Reading],
-        links: dict[str, Any] | None,
+        static_attributes: dict[str, Any] | None,
     ) -> None:
         namespace, entity_id = twin.namespace, twin.id
         cached = self._held(namespace, entity_id)
         if cached is None or not cached.number:
             shard = shard_of(namespace, entity_id, self._partitions)
             if shard != self._number:
-                self._outboxes.add(shard, self._encoded(route, item, twin, readings, links), route.id)
+                self._outboxes.add(
+                    shard, self._encoded(route, item, twin, readings, static_attributes), route.id
+                )
                 return
-        self._readings.write(namespace, entity_id, twin.type, readings, links)
+        self._readings.write(namespace, entity_id, twin.type, readings, static_attributes)
         if item.trace is not None:
             self._report_traced(namespace, entity_id, number_of(item.trace))
 
@@ -173,19 +175,26 @@ class ShardWrites:
         item: Item,
         twin: Twin,
         readings: list[Reading],
-        links: dict[str, Any] | None,
+        static_attributes: dict[str, Any] | None,
     ) -> bytes:
         """Validates before sending, while a dead letter can still hold the original message."""
         check_readings(readings)
-        if links or (twin.id, twin.type) not in self._checked:
-            check_entity({**(links or {}), "id": twin.id, "type": twin.type})
+        if static_attributes or (twin.id, twin.type) not in self._checked:
+            check_entity({**(static_attributes or {}), "id": twin.id, "type": twin.type})
             if len(self._checked) >= _TWINS_REMEMBERED_MAX:
                 self._checked.clear()
             self._checked.add((twin.id, twin.type))
         rows = [_ReadingRow(*_members(each)) for each in readings]
         named = (twin.namespace, twin.id, twin.type)
         return _encode(
-            _Write(f"{route.namespace}/{route.id}", item.topic, number_of(item.trace), named, rows, links)
+            _Write(
+                f"{route.namespace}/{route.id}",
+                item.topic,
+                number_of(item.trace),
+                named,
+                rows,
+                static_attributes,
+            )
         )
 
     def _take_write(self, row: bytes) -> None:
@@ -200,7 +209,9 @@ class ShardWrites:
 
     def _write(self, write: _Write) -> None:
         try:
-            self._readings.write(*write.twin, [_reading(sample) for sample in write.readings], write.links)
+            self._readings.write(
+                *write.twin, [_reading(sample) for sample in write.readings], write.static_attributes
+            )
         except (ReadingError, DamagedRow) as error:
             self._on_refused(write.route, Message(write.topic, _described(write), 0), str(error))
         else:
@@ -226,4 +237,4 @@ def _described(write: _Write) -> bytes:
     readings = [
         dict(zip(_ReadingRow.__struct_encode_fields__, _members(row), strict=True)) for row in write.readings
     ]
-    return _encode({**twin, "readings": readings, "links": write.links})
+    return _encode({**twin, "readings": readings, "links": write.static_attributes})

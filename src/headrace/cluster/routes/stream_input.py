@@ -149,7 +149,7 @@ class StreamInput:
             self._arrived_bytes -= size
             self._take(sequence, entry)
             self._has_room.set()
-            if flow.has_backpressure and flow.hold(self._work):
+            if flow.has_backpressure and flow.pause_if_needed(self._work):
                 return
         if any(self._times.values()):
             self._runtime.gate.last(self._follow_time)  # once the routes have taken these messages

@@ -287,7 +287,7 @@ class Inbox:
             else:
                 applied_bytes += len(frame[2])
                 is_enough = self._take(channel, frame[1], frame[2])
-                if flow.has_backpressure and flow.hold(self._work):
+                if flow.has_backpressure and flow.pause_if_needed(self._work):
                     return
                 if is_enough:
                     self._runtime.gate.hold(lambda: self._runtime.clock.call_soon(self._work_soon))

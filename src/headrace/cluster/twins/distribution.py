@@ -18,8 +18,8 @@ from headrace.storage.postgres.history import PostgresHistory
 from headrace.storage.progress import Progress
 from headrace.twins import sharding
 from headrace.twins.config import TwinsConfig
-from headrace.twins.history.checksums import DamagedHistory
 from headrace.twins.history.distribution import HistoryDistribution
+from headrace.twins.model.checksums import DamagedData
 from headrace.twins.tenants import Tenants
 
 _log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ async def distribute(config: TwinsConfig, home: PostgresBackend, partitions: int
         await _flush_journal(config, home)
         await distribute_entities(home.store, shard_of, Progress("entities to their shards").report)
         await HistoryDistribution(stores, shard_of).run(Progress("history to its shards").report)
-    except (Unavailable, DamagedHistory) as error:
+    except (Unavailable, DamagedData) as error:
         raise StoreError(f"the twins could not be distributed: {error}") from None
     await mark_distributed(home.store)
     _log.info("the twins are distributed")

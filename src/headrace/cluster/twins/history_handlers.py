@@ -41,7 +41,7 @@ class HistoryHandlers:
         }
 
     async def _heads(self, namespace: str, ids: list[str] | None) -> bytes:
-        wanted = self._shard.maintenance.moment(), self._shard.journal.next_offset, namespace, ids
+        wanted = self._shard.maintenance.read_snapshot(), self._shard.journal.next_offset, namespace, ids
         if ids is not None and len(ids) <= FEW_IDS:
             return encode_heads(*wanted)
         return await asyncio.to_thread(encode_heads, *wanted)

@@ -49,7 +49,7 @@ def sharded_history(
 
 class _ShardedReads(ThreadedReads):
     def __init__(self, shards: Shards, home: Shard, store: PostgresBackend) -> None:
-        super().__init__(store.history(), home.maintenance.moment, home.config.query_timeout_s)
+        super().__init__(store.history(), home.maintenance.read_snapshot, home.config.query_timeout_s)
         self._shards = shards
         self._database = store.store
         self._wide_reads = asyncio.Semaphore(READS_MAX)  # or those that wait for a thread would hold copies
@@ -69,12 +69,12 @@ class _ShardedReads(ThreadedReads):
             shards.call(shard, "heads", namespace, own, repeatable=True) for shard, own in wanted.items()
         )
         copies = dict(zip(wanted, await asyncio.gather(*asking), strict=True))
-        moment = self._moment()._replace(last_stamp=FAR_FUTURE)  # each copy ends at its own shard's
+        snapshot = self._read_snapshot()._replace(last_stamp=FAR_FUTURE)  # each copy ends at its own shard's
 
         def scan(view: PostgresSnapshot) -> T:
             reader = PostgresHistoryReader(view.fetch, view.stream, None, view.turn.check)
             heads = unflushed_heads(namespace, copies, reader.flushed_offsets())
-            return read(SeriesScanner(reader, namespace, moment._replace(heads=heads), flushed_before=0))
+            return read(SeriesScanner(reader, namespace, snapshot._replace(heads=heads), flushed_before=0))
 
         return await self._database.read_in_thread(scan, limit_s)
 

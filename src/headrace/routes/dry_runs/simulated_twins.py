@@ -59,9 +59,13 @@ class SimulatedTwins:
         self.entities[namespace, fragment["id"]] = after
         return after
 
-    def write(self, twin: Twin, readings: list[Reading], links: dict[str, Any], now_us: int) -> None:
+    def write(
+        self, twin: Twin, readings: list[Reading], static_attributes: dict[str, Any], now_us: int
+    ) -> None:
         """Raises `ReadingError`."""
-        attributes = self.upsert(twin.namespace, {**links, "id": twin.id, "type": twin.type}, now_us)["attrs"]
+        attributes = self.upsert(
+            twin.namespace, {**static_attributes, "id": twin.id, "type": twin.type}, now_us
+        )["attrs"]
         for reading in readings:
             name = CORE.expand(attribute_name(reading.signal))
             series = (twin.namespace, twin.id, name)

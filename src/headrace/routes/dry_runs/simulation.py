@@ -96,7 +96,7 @@ class Simulation:
             self._deliver(plan, plan.pipeline.flush(self._on_failure(plan)))
 
     def _process(self, plan: RoutePlan, message: Message, from_outside: bool) -> None:
-        if plan.learns_from(message):
+        if plan.take_birth(message):
             return
         try:
             item = plan.decoder.item(message)
@@ -143,21 +143,25 @@ class Simulation:
 
     def _write_twin(self, plan: RoutePlan, mapping: TwinMapping, item: Item) -> None:
         """An attribute is a list where the message has several samples of it."""
-        twin, readings, links = mapping.twin(item), mapping.readings(item), mapping.links(item)
-        if not readings and not links:
+        twin, readings, static_attributes = (
+            mapping.twin(item),
+            mapping.readings(item),
+            mapping.static_attributes(item),
+        )
+        if not readings and not static_attributes:
             plan.output_context.dropped(item, "it has no value to write")
             return
         if not is_uri(twin.id):
             raise Unprocessable(f"the entity id {twin.id!r} is not a URI")
         check_readings(readings)
-        self.twins.write(twin, readings, links, self._clock.now_ms() * 1000)
+        self.twins.write(twin, readings, static_attributes, self._clock.now_ms() * 1000)
         attributes: dict[str, list[Any]] = {}
         for reading in readings:
             instance = {"value": reading.value, "observedAt": format_instant(reading.observed_us)}
             instance.update(reading.extras(), **({"quality": reading.quality} if reading.quality else {}))
             attributes.setdefault(attribute_name(reading.signal), []).append(instance)
         entity = {name: each[0] if len(each) == 1 else each for name, each in attributes.items()}
-        entity = {"id": twin.id, "type": twin.type, **entity, **links}
+        entity = {"id": twin.id, "type": twin.type, **entity, **static_attributes}
         self._emit(plan, {"target": plan.target, "namespace": twin.namespace, "entity": entity})
 
     def _on_failure(self, plan: RoutePlan) -> OnFailure:

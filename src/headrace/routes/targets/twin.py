@@ -25,11 +25,11 @@ class TwinWrites(Protocol):
         item: Item,
         twin: Twin,
         readings: list[Reading],
-        links: dict[str, Any] | None,
+        static_attributes: dict[str, Any] | None,
     ) -> None:
         """Writes the readings, or raises `ReadingError` and changes nothing.
 
-        `links` are NGSI-LD attributes, such as a location or a Relationship, written only if they differ.
+        `static_attributes`, such as a location or a Relationship, are written only if they differ.
         """
 
 
@@ -46,9 +46,9 @@ class TwinWriter:
         item: Item,
         twin: Twin,
         readings: list[Reading],
-        links: dict[str, Any] | None,
+        static_attributes: dict[str, Any] | None,
     ) -> None:
-        self._readings.write(twin.namespace, twin.id, twin.type, readings, links)
+        self._readings.write(twin.namespace, twin.id, twin.type, readings, static_attributes)
 
 
 class TwinTarget(RouteTarget):
@@ -80,15 +80,15 @@ class TwinTarget(RouteTarget):
     def deliver(self, item: Item) -> None:
         mapping = self._mapping
         twin, readings = mapping.twin(item), mapping.readings(item)
-        links = mapping.links(item) or None
-        if not readings and not links:
+        static_attributes = mapping.static_attributes(item) or None
+        if not readings and not static_attributes:
             self._context.dropped(item, "it has no value to write")
             return
         try:
-            self._writer.write(self._context.route, item, twin, readings, links)
+            self._writer.write(self._context.route, item, twin, readings, static_attributes)
         except ReadingError as error:
             raise Unprocessable(str(error)) from None
         self._counters.twin_writes += 1
         if item.trace is not None:
-            names = [reading.signal for reading in readings] + list(links or ())
+            names = [reading.signal for reading in readings] + list(static_attributes or ())
             item.trace.step(self._context.route.place, "written", f"{twin.id}: {', '.join(names)}")

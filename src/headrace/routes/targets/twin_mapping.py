@@ -82,7 +82,7 @@ class TwinMapping:
             name: KeyTemplate(site.expand(to)) for name, to in config.relationships.items()
         }
         self._writes_tags = config.tags
-        self.has_links = location is not None or bool(self._relationships) or config.tags
+        self.has_static_attributes = location is not None or bool(self._relationships) or config.tags
         self._varies_by_id_alone = not self._type.paths and not self._namespace.paths
         self._twins: dict[str, Twin] = {}
         self._mapped_members = self._members_mapped_elsewhere()
@@ -146,23 +146,23 @@ class TwinMapping:
                 reading.signal = "body_tags"
         return readings
 
-    def links(self, item: Item) -> dict[str, Any]:
+    def static_attributes(self, item: Item) -> dict[str, Any]:
         """The tags, the location and the Relationships that the message has, as NGSI-LD attributes."""
         if item.provenance is not None and _is_mapped(item):
             return item.body["links"] or {}
-        links: dict[str, Any] = {}
-        if not self.has_links:
-            return links
+        static_attributes: dict[str, Any] = {}
+        if not self.has_static_attributes:
+            return static_attributes
         if self._writes_tags and (tags := item.envelope.get("tags")):
-            links["tags"] = {"type": "Property", "value": tags}
+            static_attributes["tags"] = {"type": "Property", "value": tags}
         for name, template in self._relationships.items():
             target = _optional_id(template, item)
             if target:
-                links[name] = {"type": "Relationship", "object": target}
+                static_attributes[name] = {"type": "Relationship", "object": target}
         geometry = self._location(item) if self._point or self._geometry is not None else None
         if geometry is not None and geometry is not MISSING:
-            links["location"] = {"type": "GeoProperty", "value": geometry}
-        return links
+            static_attributes["location"] = {"type": "GeoProperty", "value": geometry}
+        return static_attributes
 
     def _read(self, item: Item) -> list[Reading]:
         if self._properties is not None:

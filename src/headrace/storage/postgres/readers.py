@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 
 from headrace.core.errors import Unavailable
 from headrace.storage.postgres.pipeline import PostgresError, PostgresPipeline, Rows
-from headrace.twins.query.scheduler import READS_MAX, Scheduler, Turn
+from headrace.twins.query.scheduler import READS_MAX, Scheduler, ThreadTurns
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ SELECT set_config('search_path', 'headrace', true), set_config('jit', 'off', tru
 
 
 class PostgresSnapshot:
-    def __init__(self, pipeline: PostgresPipeline, turn: Turn) -> None:
+    def __init__(self, pipeline: PostgresPipeline, turn: ThreadTurns) -> None:
         self._pipeline = pipeline
         self.turn = turn
         self._cursors = itertools.count()
@@ -83,7 +83,7 @@ class Readers:
         self._scheduler.close(wait=False)
         self._close_idle()
 
-    def _run(self, query: Callable[[PostgresSnapshot], T], turn: Turn) -> T:
+    def _run(self, query: Callable[[PostgresSnapshot], T], turn: ThreadTurns) -> T:
         pipeline = self._begin(turn)
         is_broken = False
         try:
@@ -100,7 +100,7 @@ class Readers:
             else:
                 self._end(pipeline)
 
-    def _begin(self, turn: Turn) -> PostgresPipeline:
+    def _begin(self, turn: ThreadTurns) -> PostgresPipeline:
         """An idle connection may have been cut meanwhile, and is then replaced."""
         limit_ms = int(min(turn.limit_s, _STATEMENT_S_MAX) * 1000) + 1
         settings = str(limit_ms), str(limit_ms + _PAUSE_S_MAX * 1000)
@@ -137,5 +137,5 @@ class Readers:
                 return
 
 
-def _deadline(turn: Turn) -> float:
+def _deadline(turn: ThreadTurns) -> float:
     return time.monotonic() + min(turn.limit_s - turn.used_s, _STATEMENT_S_MAX)

@@ -14,6 +14,8 @@ from headrace.storage.sqlite.entities import damaged_entities
 from headrace.storage.sqlite.folder import DATABASE_NAME, DataFolder, check_format, sync_path
 from headrace.storage.sqlite.history_tables import damaged_history
 from headrace.storage.sqlite.journal import damaged_pages
+from headrace.storage.sqlite.migrations import is_current
+from headrace.storage.sqlite.twin_journal import damaged_batches
 
 
 def back_up(folder: Path, target: Path) -> None:
@@ -34,6 +36,8 @@ def verify(path: Path) -> None:
             faults = [f"{count} entities do not match their checksums"]
         if not faults and (count := damaged_history(db)):
             faults = [f"{count} parts of history do not match their checksums"]
+        if not faults and is_current(db) and (count := damaged_batches(db)):
+            faults = [f"{count} batches of the twins' journal do not match their checksums"]
     if faults:
         raise _damaged(path, " ".join("; ".join(faults).split()))
 

@@ -10,8 +10,8 @@ import msgspec
 
 from headrace.storage.history_sql import INDEXES, INFO, SqlReader, WriteMany, write_blocks
 from headrace.twins.history.blocks import BlockInfo
-from headrace.twins.history.checksums import DamagedHistory, checked_body
 from headrace.twins.history.store import EntityHistory, Update, decode_entity, decode_state, encode_record
+from headrace.twins.model.checksums import DamagedData, checked_body
 
 SCHEMA: Final = f"""
 CREATE TABLE IF NOT EXISTS history_entities (
@@ -128,9 +128,9 @@ class SqliteHistoryReader(SqlReader):
 
 
 def checked_entity(namespace: str, types: str, data: bytes) -> tuple[str, bytes]:
-    """Checks an entity's row. Like `checked_block`, it raises `DamagedHistory`."""
+    """Checks an entity's row. Like `checked_block`, it raises `DamagedData`."""
     if " ".join((record := decode_entity(data)).types) != types:
-        raise DamagedHistory(f"the history of {record.id}")
+        raise DamagedData(f"the history of {record.id}")
     return namespace, data
 
 
@@ -152,6 +152,6 @@ def damaged_history(db: apsw.Connection) -> int:
         for row in db.execute(sql):
             try:
                 check(*row)
-            except (DamagedHistory, TypeError):  # damage may change a column's type
+            except (DamagedData, TypeError):  # damage may change a column's type
                 count += 1
     return count

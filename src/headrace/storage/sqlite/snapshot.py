@@ -4,7 +4,7 @@ from pathlib import Path
 
 import apsw
 
-from headrace.twins.query.scheduler import Turn
+from headrace.twins.query.scheduler import ThreadTurns
 
 _STEPS_PER_CHECK = 20_000
 
@@ -12,7 +12,7 @@ _STEPS_PER_CHECK = 20_000
 class SqliteSnapshot(apsw.Connection):
     """A read-only connection whose long statements yield to other queries, through a progress handler."""
 
-    def __init__(self, path: Path, turn: Turn) -> None:
+    def __init__(self, path: Path, turn: ThreadTurns) -> None:
         super().__init__(str(path), flags=apsw.SQLITE_OPEN_READONLY)
         self.turn = turn
         self.set_busy_timeout(1000)

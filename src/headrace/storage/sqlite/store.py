@@ -20,7 +20,7 @@ from headrace.storage.sqlite.checkpoints import Checkpoints
 from headrace.storage.sqlite.folder import DataFolder
 from headrace.storage.sqlite.snapshot import SqliteSnapshot
 from headrace.storage.sqlite.syncer import Syncer, new_syncer
-from headrace.twins.query.scheduler import Scheduler, Turn
+from headrace.twins.query.scheduler import Scheduler, ThreadTurns
 
 T = TypeVar("T")
 
@@ -144,7 +144,7 @@ class SqliteStore:
         self.checkpoints.close()
         self.folder.release()
 
-    def _query(self, query: Callable[[SqliteSnapshot], T], turn: Turn) -> T:
+    def _query(self, query: Callable[[SqliteSnapshot], T], turn: ThreadTurns) -> T:
         reader = SqliteSnapshot(self.folder.database_path, turn)
         try:
             reader.execute("BEGIN")  # one snapshot for all of its statements

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+import apsw
+
 from headrace.storage.sqlite.store import SqliteStore
 from headrace.twins.log.batches import ChangeBatch
 from headrace.twins.log.journal import READ_BYTES
+from headrace.twins.model.checksums import has_crc
 
 _TRIM_ROWS_MAX = 512
 _TRIM_BYTES_MAX = 1 << 20
@@ -56,9 +59,8 @@ class SqliteTwinJournal:
             rows = self._store.read(oldest, (before, _TRIM_ROWS_MAX))
         through = 0
         for end, at, total_bytes in rows:
-            if (at >= older_than and total_bytes > total_bytes_max) or total_bytes - rows[0][
-                2
-            ] > _TRIM_BYTES_MAX:
+            is_kept = at >= older_than and total_bytes > total_bytes_max
+            if is_kept or total_bytes - rows[0][2] > _TRIM_BYTES_MAX:
                 break
             through = end
         if through:
@@ -75,3 +77,13 @@ class SqliteTwinJournal:
     def _batch_from(self, offset: int) -> ChangeBatch | None:
         rows = self._store.read(f"{_BATCHES} WHERE next > ? ORDER BY next LIMIT 1", (offset,))
         return ChangeBatch(*rows[0]) if rows else None
+
+
+def damaged_batches(db: apsw.Connection) -> int:
+    """Of a store in today's format."""
+    rows = (
+        db.execute("SELECT CAST(data AS BLOB) FROM twin_journal")
+        if db.table_exists(None, "twin_journal")
+        else ()
+    )
+    return sum(not has_crc(data) for (data,) in rows)

@@ -20,8 +20,8 @@ from headrace.storage.sqlite.migrations import is_current
 from headrace.storage.sqlite.sinks import REVEALED
 from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record
-from headrace.twins.history.checksums import DamagedHistory
 from headrace.twins.history.store import decode_state
+from headrace.twins.model.checksums import DamagedData
 
 
 def _checked(data: bytes, checksum: int | None) -> bytes:
@@ -120,5 +120,5 @@ def _records(db: apsw.Connection) -> Iterator[Record]:
             if db.table_exists(None, table):
                 for row in db.execute(f"SELECT {columns} FROM {table} {rest}"):
                     yield record(*row)
-    except DamagedHistory as error:
+    except DamagedData as error:
         raise StoreError(f"the store is damaged: {error}") from None

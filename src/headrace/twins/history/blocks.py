@@ -14,9 +14,9 @@ import numpy as np
 from pcodec import ChunkConfig, standalone
 
 from headrace.twins.history import traits
-from headrace.twins.history.checksums import DamagedHistory, checked_body, with_crc
 from headrace.twins.history.columns import BOOLEAN, Array, Columns, run_starts
 from headrace.twins.history.summaries import chunk_summary
+from headrace.twins.model.checksums import DamagedData, checked_body, with_crc
 
 # A *segment* is the pages that one flush or merge wrote together.
 NO_SEGMENT: Final = 0  # the segment number of a chunk, which belongs to no segment
@@ -61,7 +61,7 @@ class BlockInfo(NamedTuple):
 
     def checked(self) -> "BlockInfo":
         if zlib.crc32(_encode(self[:-1])) != self.checksum:
-            raise DamagedHistory(f"the description of block {self.id} of history")
+            raise DamagedData(f"the description of block {self.id} of history")
         return self
 
     def with_key(self, key: int) -> "BlockInfo":
@@ -139,7 +139,7 @@ def data_with_key(data: bytes, key: int) -> bytes:
     """A chunk's data under another key. A damaged one stays as it is, for a read to report."""
     try:
         integers, *others = _decode(checked_body(data, "a chunk"))
-    except DamagedHistory:
+    except DamagedData:
         return data
     return with_crc(_encode(([key, *integers[1:]], *others)))
 

@@ -101,7 +101,7 @@ class Maintenance:
         finally:
             self._budget.remove(self._heads)
 
-    def moment(self) -> ReadSnapshot:
+    def read_snapshot(self) -> ReadSnapshot:
         """What a read that starts now sees: the time, the retention cutoff and the unflushed heads."""
         heads, now = self._heads, self._journal.now()
         oldest = 0 if self._age_max_us is None else now - self._age_max_us
@@ -149,7 +149,7 @@ class Maintenance:
 
     async def delete_expired(self, namespace: str, ids: list[str]) -> None:
         """Deletes the histories of those `ids` that are still expired."""
-        moment = self.moment()._replace(heads=[])
+        moment = self.read_snapshot()._replace(heads=[])
 
         def find(reader: HistoryReader) -> list[tuple[str, EntityHistory]]:
             scanner = SeriesScanner(reader, namespace, moment)
@@ -204,7 +204,7 @@ class Maintenance:
         elif self._has_dropped_series:
             await self._step(compaction.sweep_dropped)
         elif self._age_max_us is not None and now >= self._next_sweep_at:
-            if not await self._step(partial(compaction.sweep_old, oldest=self.moment().oldest)):
+            if not await self._step(partial(compaction.sweep_old, oldest=self.read_snapshot().oldest)):
                 self._next_sweep_at = now + _SWEEP_EVERY_MS
         else:
             return False
@@ -247,7 +247,7 @@ class Maintenance:
 
     async def _find_expired(self) -> None:
         """Checks a few entities for expiry in each call, so that a million of them slow nothing down."""
-        moment, cursor = self.moment(), self._expiry_cursor
+        moment, cursor = self.read_snapshot(), self._expiry_cursor
 
         def look(reader: HistoryReader) -> tuple[tuple[str, str] | None, dict[str, list[str]]]:
             records = reader.entities_after(*cursor, _ENTITIES_PER_TICK)

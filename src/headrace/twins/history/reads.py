@@ -11,9 +11,11 @@ T = TypeVar("T")
 
 
 class ThreadedReads:
-    def __init__(self, store: HistoryStore, moment: Callable[[], ReadSnapshot], limit_s: float) -> None:
+    def __init__(
+        self, store: HistoryStore, read_snapshot: Callable[[], ReadSnapshot], limit_s: float
+    ) -> None:
         self._store = store
-        self._moment = moment
+        self._read_snapshot = read_snapshot
         self._limit_s = limit_s
 
     async def run(
@@ -36,5 +38,7 @@ class ThreadedReads:
     async def _scan(
         self, namespace: str, ids: Collection[str] | None, read: Callable[[SeriesScanner], T], limit_s: float
     ) -> T:
-        moment = self._moment()
-        return await self._store.read(lambda reader: read(SeriesScanner(reader, namespace, moment)), limit_s)
+        snapshot = self._read_snapshot()
+        return await self._store.read(
+            lambda reader: read(SeriesScanner(reader, namespace, snapshot)), limit_s
+        )

@@ -96,17 +96,17 @@ class Series:
 
 class SeriesScanner:
     def __init__(
-        self, reader: HistoryReader, namespace: str, moment: ReadSnapshot, flushed_before: int | None = None
+        self, reader: HistoryReader, namespace: str, snapshot: ReadSnapshot, flushed_before: int | None = None
     ) -> None:
         """Heads from before that offset are left out. By default it is that of the reader's shard."""
         self.check = reader.check
-        self.now = moment.now
+        self.now = snapshot.now
         self._reader = reader
         self._namespace = namespace
-        self._moment = moment
+        self._snapshot = snapshot
         if flushed_before is None:  # a head may have been flushed since the read began
             flushed_before = reader.state().flushed_before
-        unflushed = [head for head in moment.heads if head.first_offset >= flushed_before]
+        unflushed = [head for head in snapshot.heads if head.first_offset >= flushed_before]
         self._heads = {head: head.namespaces[namespace] for head in unflushed if namespace in head.namespaces}
 
     def entities(
@@ -139,7 +139,7 @@ class SeriesScanner:
 
     def is_expired(self, record: EntityHistory) -> bool:
         """Whether it expired (4.22), or holds nothing that was recorded within the retention."""
-        now, oldest = self._moment[:2]
+        now, oldest = self._snapshot[:2]
         if record.expires_at is not None and parse_instant(record.expires_at) <= now:
             return True
         if record.modified_at >= oldest:
@@ -170,13 +170,20 @@ class SeriesScanner:
             self._prefetch(missing[start : start + SERIES_PER_PREFETCH], wanted)
 
     def parts(
-        self, series: Series, wanted: InstanceRange, is_enough: Callable[[BlockInfo], bool]
+        self,
+        series: Series,
+        wanted: InstanceRange,
+        is_enough: Callable[[BlockInfo], bool],
+        backwards: bool = False,
     ) -> Iterator[Columns | BlockInfo]:
-        """All of the range, in no order. A chunk that is wholly in it is not decoded if that `is_enough`."""
+        """What is in pages and heads, and then the chunks.
+
+        A chunk that is wholly in the range is not decoded if its description `is_enough`.
+        """
         self.prefetch([series], wanted)
         if len(series.recent):
             yield series.recent
-        chunks = self._chunks(series, wanted, backwards=False)
+        chunks = self._chunks(series, wanted, backwards)
         for is_described, infos in groupby(
             chunks, lambda info: self._is_whole(series, info, wanted) and is_enough(info)
         ):
@@ -286,7 +293,7 @@ class SeriesScanner:
 
     def _heads_of(self, entity_id: str) -> list[tuple[Head, EntityHead]]:
         found = ((head, held.get(entity_id)) for head, held in self._heads.items())
-        return [(head, each) for head, each in found if each and each.first_at <= self._moment.last_stamp]
+        return [(head, each) for head, each in found if each and each.first_at <= self._snapshot.last_stamp]
 
     def _named(self, ids: list[str], after: str, descending: bool) -> Iterator[EntityHistory]:
         ids = [each for each in ids if each > after]
@@ -306,7 +313,7 @@ class SeriesScanner:
         for place, each in enumerate(series):
             for head, number in each.heads:
                 in_heads[head][number] = place
-        unflushed, superseding = head_columns(in_heads, self._moment.last_stamp)
+        unflushed, superseding = head_columns(in_heads, self._snapshot.last_stamp)
         if len(superseding):
             tiered = {place: (each.tiered, each.key) for place, each in enumerate(series) if each.tiered}
             unflushed, superseding, _ = tiers.without_refused(self._reader, tiered, unflushed, superseding)
@@ -342,7 +349,7 @@ class SeriesScanner:
         return infos
 
     def _bounds(self, wanted: InstanceRange) -> Bounds:
-        start, end, oldest = wanted.spans[0][0], wanted.spans[-1][1], self._moment.oldest
+        start, end, oldest = wanted.spans[0][0], wanted.spans[-1][1], self._snapshot.oldest
         return Bounds(stamped_from=max(start, oldest)) if wanted.is_by_stamp else Bounds(start, end, oldest)
 
     def _reaches(self, info: BlockInfo, wanted: InstanceRange) -> bool:
@@ -352,7 +359,7 @@ class SeriesScanner:
 
     def _is_whole(self, series: Series, info: BlockInfo, wanted: InstanceRange) -> bool:
         hiding = traits.EXPIRES | (traits.UNOBSERVED if wanted.time_property == "observedAt" else 0)
-        if wanted.is_by_stamp or info.traits & hiding or info.stamp_min < self._moment.oldest:
+        if wanted.is_by_stamp or info.traits & hiding or info.stamp_min < self._snapshot.oldest:
             return False
         if (
             len(times := series.superseding.times)
@@ -374,13 +381,13 @@ class SeriesScanner:
             return columns
         found, moments = columns.traits(), wanted.moments(columns)
         shown = np.logical_or.reduce([(moments >= start) & (moments < end) for start, end in wanted.spans])
-        shown &= columns.stamps >= self._moment.oldest
+        shown &= columns.stamps >= self._snapshot.oldest
         if wanted.time_property in _NEEDED_TRAITS:
             shown &= found & _NEEDED_TRAITS[wanted.time_property] != 0
         elif wanted.time_property == "createdAt":
             shown &= found & traits.DELETED == 0
         if (found & traits.EXPIRES).any():
-            left = [expiry.alive(msgspec.json.decode(shape), self._moment.now) for shape in columns.shapes]
+            left = [expiry.alive(msgspec.json.decode(shape), self._snapshot.now) for shape in columns.shapes]
             shown &= np.array([shape is not None for shape in left])[columns.shape_indexes]
             shapes = [
                 old if new is None else msgspec.json.encode(new)

@@ -4,6 +4,7 @@ The plain evaluator decides on what is left. So a screen may let too much throug
 """
 
 import math
+import mmap
 from collections.abc import Iterable, Iterator
 from itertools import compress, islice
 from typing import Final
@@ -90,7 +91,9 @@ class EntityScreen:
         self._screens = dict(islice(screens, _TERMS_MAX))
         self._seen_pages: set[int] = set()
         # A series has the slot of its key's remainder, with a bit for each term that it may satisfy.
-        self._slots = np.zeros(_SLOTS if self._screens else 0, np.uint8)
+        self._slots = np.frombuffer(
+            mmap.mmap(-1, _SLOTS), np.uint8
+        )  # only the pages that it touches take memory
 
     def candidates(self, records: Iterator[EntityHistory], descending: bool) -> Iterator[EntityHistory]:
         """It takes them in growing groups, so that a first page pays for few."""

@@ -27,7 +27,7 @@ from headrace.twins.history.scan import SERIES_PER_PREFETCH, InstanceRange, Seri
 from headrace.twins.history.screening import EntityScreen, TermScreen, screen_of
 from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
-from headrace.twins.model.entity import SCOPE, Entity, as_list
+from headrace.twins.model.entity import SCOPE, Entity, Instance, as_list
 from headrace.twins.model.errors import TooManyResults
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.logic import holds, terms_of
@@ -169,20 +169,22 @@ class MatchedEntity:
         """`test` sees a few instances at a time, as if they were all the entity's current ones."""
         series = self.series.get(name, [])
         if screen is None or self._remote_points:
-            every = self.points(series, backwards=True)
+            groups = _in_groups(self.points(series, backwards=True))
         else:
-            every = chain.from_iterable(self._screened_points(each, screen) for each in series)
-        for points in _in_groups(every):
+            groups = chain.from_iterable(self._screened_groups(each, screen) for each in series)
+        for points in groups:
             self._scanner.check()
-            instances = [instance_of(point) for point in points if "deletedAt" not in point[4]]
+            instances = [_as_tested(point) for point in points if "deletedAt" not in point[4]]
             if test({"attrs": {name: instances}}):
                 return True
         return False
 
-    def _screened_points(self, series: Series, screen: TermScreen) -> Iterator[Point]:
-        for part in self._scanner.parts(series, self.range, screen.rules_out):
+    def _screened_groups(self, series: Series, screen: TermScreen) -> Iterator[list[Point]]:
+        """The newest first, and each part's at once, so that a match ends the search early."""
+        tag = tag_of(self.record.id, series)
+        for part in self._scanner.parts(series, self.range, screen.rules_out, backwards=True):
             if isinstance(part, Columns) and (passes := screen.passing(part)).any():
-                yield from points_of(part.where(passes), tag_of(self.record.id, series), self.range, False)
+                yield from _in_groups(points_of(part.where(passes), tag, self.range, True))
 
     def keep_within(self, query: ScopeQuery) -> None:
         """A scope holds from when it is set until the next one is (4.18), so it may predate the window."""
@@ -313,6 +315,12 @@ def named_ids(selectors: list[Selector]) -> set[str] | None:
 
 def _in_groups(points: Iterator[Point]) -> Iterator[list[Point]]:
     return iter(lambda: list(islice(points, _POINTS_AT_ONCE)), [])
+
+
+def _as_tested(point: Point) -> Instance:
+    """A reading that has only a quality has no value, so it is not even unequal to one."""
+    instance = instance_of(point)
+    return instance | {"value": None} if point[3] is None else instance
 
 
 def _last_n_too_high() -> TooManyResults:

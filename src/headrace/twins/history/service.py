@@ -70,7 +70,7 @@ class History:
         self.entities = entities
         self._instances_per_page = config.instances_per_page
         self._maintenance = maintenance
-        self._reads = ThreadedReads(store, maintenance.moment, timeout_s)
+        self._reads = ThreadedReads(store, maintenance.read_snapshot, timeout_s)
         self._writer = TemporalWriter(self._reads, maintenance, journal, self._test)
 
     async def write(self, call: Call, write: TemporalWrite) -> BatchResult:

@@ -7,8 +7,8 @@ from typing import Final, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from headrace.twins.history.blocks import Block, BlockInfo
-from headrace.twins.history.checksums import checked_body, with_crc
 from headrace.twins.history.window import FAR_FUTURE, FAR_PAST
+from headrace.twins.model.checksums import checked_body, with_crc
 
 T = TypeVar("T")
 SeriesName = tuple[str, str | None]  # the attribute, and the datasetId

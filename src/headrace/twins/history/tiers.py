@@ -13,13 +13,13 @@ import numpy as np
 from pcodec import ChunkConfig, standalone
 
 from headrace.twins.history.blocks import NO_SEGMENT, Block, BlockInfo
-from headrace.twins.history.checksums import checked_body, with_crc
 from headrace.twins.history.columns import Array, Columns, run_starts
 from headrace.twins.history.rewriting import Rewriter, with_data
 from headrace.twins.history.rollups import ROLLUP, TierBuckets, combined
 from headrace.twins.history.store import Bounds, EntityHistory, HistoryReader
 from headrace.twins.history.unflushed import is_among
 from headrace.twins.history.window import FAR_PAST
+from headrace.twins.model.checksums import checked_body, with_crc
 from headrace.twins.model.errors import Conflict
 from headrace.twins.model.jsonld.context import CORE
 from headrace.twins.model.times import format_instant

@@ -163,7 +163,10 @@ class TemporalWriter:
 
     async def _edit(self, call: Call, write: TemporalWrite) -> dict[str, Any]:
         """Edits or deletes stored instances. Returns the details for the change stream."""
-        name, moment = call.context.compact(write.attribute), self._maintenance.moment()._replace(heads=[])
+        name, moment = (
+            call.context.compact(write.attribute),
+            self._maintenance.read_snapshot()._replace(heads=[]),
+        )
 
         def edit(rewriter: Rewriter) -> dict[str, Any]:
             scanner = SeriesScanner(rewriter.reader, call.namespace, moment)

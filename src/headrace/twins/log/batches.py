@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from headrace.twins.log.changes import READING, Change, InstanceChange
+from headrace.twins.model.checksums import checked_body, with_crc
 
 TEMPORAL_TOPIC: Final = "TEMPORALENTITY"
 DELETE_TEMPORAL: Final = "deleteTemporal"
@@ -101,7 +102,7 @@ class ChangeBatchEncoder:
             self.width += width
 
     def encode(self) -> bytes:
-        return _encode((self._start, list(self._table), self._fields))
+        return with_crc(_encode((self._start, list(self._table), self._fields)))
 
     def _index(self, key: object) -> object:
         index = self._table.get(key)
@@ -113,7 +114,7 @@ class ChangeBatchEncoder:
 
 def entries(batch: ChangeBatch, start: int) -> Iterator[tuple[int, Change | JournalNotice]]:
     """The batch's entries from offset `start` on, each with its first offset, which may precede `start`."""
-    origin, table, fields = _decode(batch.data)
+    origin, table, fields = _decode(checked_body(batch.data, "a batch of the twins' journal"))
     offset, place = batch.first, 0
     datasets: dict[bytes, str | None] = {}
     while place < len(fields):

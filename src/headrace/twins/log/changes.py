@@ -81,7 +81,7 @@ class InstanceChange:
             instance["createdAt"] = self.created_at
         return instance
 
-    def split(self) -> "InstanceChange":
+    def with_parts(self) -> "InstanceChange":
         """Fills in `time`, `value` and `shape`, which an object from `stored_instance` lacks at first."""
         if not self.shape:
             self.time, self.value, self.shape = shapes.split(self.instance(), self.modified_at)
@@ -101,7 +101,7 @@ class InstanceChange:
     def differs(self) -> bool:
         """False where the same content was written again, which notifies nobody (5.8.6)."""
         previous = self.previous
-        if previous is None or self.is_deleted or self.value != previous.split().value:
+        if previous is None or self.is_deleted or self.value != previous.with_parts().value:
             return True
         if self.built is None and self.time != previous.time:
             return True
@@ -138,7 +138,7 @@ class Change:
         self.expires_at: str | None = None  # of a history that the temporal API writes
         self.offset = 0  # its first offset in the journal
         # The members below are not stored in the journal.
-        self.row_number = 0  # it gives the order of creation
+        self.entity_number = 0  # entities are numbered in the order of creation
         self.source = _NO_SOURCE
         self.types_before = _NO_TYPES
         self.modified_before = 0

@@ -10,7 +10,7 @@ from headrace.twins.query.clusters import Box, Clusters, Grid, clustered, gridde
 from headrace.twins.query.entity_query import EntityPage, EntityQuery, PagePart
 from headrace.twins.query.execution import Execution
 from headrace.twins.query.layouts import LayoutColumn, count_layouts
-from headrace.twins.query.loop_turns import QueryTurns
+from headrace.twins.query.loop_turns import LoopTurns
 from headrace.twins.query.place_filter import GeoColumn
 from headrace.twins.query.plan import QueryPlan
 from headrace.twins.query.row_reader import RowReader
@@ -31,31 +31,31 @@ class Engine:
         self._cache = cache
         self._read_linked = read_linked
 
-    async def page(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> EntityPage:
+    async def page(self, namespace: str, query: EntityQuery, turns: LoopTurns) -> EntityPage:
         return await self._run(namespace, query, turns, Execution.page)
 
-    async def ids(self, namespace: str, query: EntityQuery, turns: QueryTurns) -> list[str]:
+    async def ids(self, namespace: str, query: EntityQuery, turns: LoopTurns) -> list[str]:
         return await self._run(namespace, query, turns, Execution.ids)
 
-    async def part(self, namespace: str, query: EntityQuery, bytes_max: int, turns: QueryTurns) -> PagePart:
+    async def part(self, namespace: str, query: EntityQuery, bytes_max: int, turns: LoopTurns) -> PagePart:
         return await self._run(namespace, query, turns, lambda execution: execution.part(bytes_max))
 
-    async def sample(self, namespace: str, query: EntityQuery, stride: int, turns: QueryTurns) -> PagePart:
+    async def sample(self, namespace: str, query: EntityQuery, stride: int, turns: LoopTurns) -> PagePart:
         return await self._run(namespace, query, turns, lambda execution: execution.sample(stride))
 
     async def numbered_ids(
-        self, namespace: str, query: EntityQuery, turns: QueryTurns
+        self, namespace: str, query: EntityQuery, turns: LoopTurns
     ) -> tuple[list[int], list[str]]:
         return await self._run(namespace, query, turns, Execution.numbered_ids)
 
     async def clusters(
-        self, namespace: str, query: EntityQuery, view: Box | None, across: int, turns: QueryTurns
+        self, namespace: str, query: EntityQuery, view: Box | None, across: int, turns: LoopTurns
     ) -> Clusters:
         grid = await self.grid(namespace, query, view, across, turns)
         return await turns.in_thread(lambda _: clustered([grid]))
 
     async def grid(
-        self, namespace: str, query: EntityQuery, view: Box | None, across: int, turns: QueryTurns
+        self, namespace: str, query: EntityQuery, view: Box | None, across: int, turns: LoopTurns
     ) -> Grid:
         table = self.tables.acquire(namespace)
         column = self.tables.use(table, GeoColumn(LOCATION))
@@ -68,7 +68,7 @@ class Engine:
         finally:
             self.tables.release(table, [column])
 
-    async def type_catalog(self, namespace: str, turns: QueryTurns) -> list[tuple[list[str], str, str, int]]:
+    async def type_catalog(self, namespace: str, turns: LoopTurns) -> list[tuple[list[str], str, str, int]]:
         table = self.tables.acquire(namespace)
         column = self.tables.use(table, LayoutColumn())
         try:
@@ -78,7 +78,7 @@ class Engine:
             self.tables.release(table, [column])
 
     async def _run(
-        self, namespace: str, query: EntityQuery, turns: QueryTurns, run: Callable[[Execution], Awaitable[T]]
+        self, namespace: str, query: EntityQuery, turns: LoopTurns, run: Callable[[Execution], Awaitable[T]]
     ) -> T:
         table, plan = self.tables.acquire(namespace), None
         try:
@@ -90,23 +90,25 @@ class Engine:
         finally:
             self.tables.release(table, [] if plan is None else plan.filter_columns + plan.order_columns)
 
-    def _reader(self, table: EntityTable, turns: QueryTurns) -> RowReader:
+    def _reader(self, table: EntityTable, turns: LoopTurns) -> RowReader:
         return RowReader(self._cache, table, turns, self._read_linked)
 
-    async def _load(self, table: EntityTable, turns: QueryTurns) -> None:
+    async def _load(self, table: EntityTable, turns: LoopTurns) -> None:
         if not table.is_loaded:
             turns.exclude_step_from_limit()  # the first query has just imported this module
             turns.count_as_heavy()
             await turns.wait(self.tables.load(table))
 
     async def _look_up_ids(
-        self, table: EntityTable, query: EntityQuery, turns: QueryTurns
+        self, table: EntityTable, query: EntityQuery, turns: LoopTurns
     ) -> dict[frozenset[str], Indexes]:
         rows_by_ids: dict[frozenset[str], Indexes] = {}
         for ids in (query.within, *(selector.ids for selector in query.selectors)):
             if ids and len(ids) <= _LOOKED_UP_IDS_MAX:
                 await turns.give_way()
                 await turns.wait(self._cache.load(table.namespace, ids))
-                rows = [table.row_of(self._cache.row_number(table.namespace, entity_id)) for entity_id in ids]
+                rows = [
+                    table.row_of(self._cache.entity_number(table.namespace, entity_id)) for entity_id in ids
+                ]
                 rows_by_ids[ids] = np.array([row for row in rows if row >= 0], np.intp)
         return rows_by_ids

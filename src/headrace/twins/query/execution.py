@@ -15,7 +15,7 @@ from headrace.twins.query.entity_query import (
     PagePart,
     check_page_size,
 )
-from headrace.twins.query.loop_turns import QueryTurns
+from headrace.twins.query.loop_turns import LoopTurns
 from headrace.twins.query.ordering import Ordering
 from headrace.twins.query.plan import QueryPlan
 from headrace.twins.query.row_reader import RowReader
@@ -37,7 +37,7 @@ _NO_ROWS: Final = np.zeros(0, np.intp)
 
 class Execution:
     def __init__(
-        self, query: EntityQuery, plan: QueryPlan, table: EntityTable, reader: RowReader, turns: QueryTurns
+        self, query: EntityQuery, plan: QueryPlan, table: EntityTable, reader: RowReader, turns: LoopTurns
     ) -> None:
         self._query = query
         self._plan = plan

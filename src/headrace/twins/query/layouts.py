@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from headrace.twins.model.entity import Entity
-from headrace.twins.query.loop_turns import QueryTurns
+from headrace.twins.query.loop_turns import LoopTurns
 from headrace.twins.query.row_reader import RowReader
 from headrace.twins.state.columns import LAYOUT, UNLOADED, TableColumn
 from headrace.twins.state.table import EntityTable
@@ -32,7 +32,7 @@ class LayoutColumn(TableColumn):
 
 
 async def count_layouts(
-    table: EntityTable, column: TableColumn, reader: RowReader, turns: QueryTurns
+    table: EntityTable, column: TableColumn, reader: RowReader, turns: LoopTurns
 ) -> list[tuple[list[str], str, str, int]]:
     counts: Counter[tuple[tuple[str, ...], str, str]] = Counter()
     for start in range(0, len(table), _ROWS_PER_STEP):

@@ -6,17 +6,17 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from headrace.core.turns import TURN_S
-from headrace.twins.query.scheduler import PAUSE_S, PAUSES_PER_SLICE_MAX, SLICE_S, Scheduler, Turn
+from headrace.twins.query.scheduler import PAUSE_S, PAUSES_PER_SLICE_MAX, SLICE_S, Scheduler, ThreadTurns
 
 T = TypeVar("T")
 
 
-class QueryTurns:
+class LoopTurns:
     """One query's turns. Its time limit counts only the time in which it ran, here or in a thread."""
 
-    def __init__(self, queue: asyncio.Lock, scheduler: Scheduler, limit_s: float) -> None:
-        """All queries share the `queue`. It lets one through at a time, however many are heavy."""
-        self._queue = queue
+    def __init__(self, turn_lock: asyncio.Lock, scheduler: Scheduler, limit_s: float) -> None:
+        """All queries share the `turn_lock`. It lets one through at a time, however many are heavy."""
+        self._turn_lock = turn_lock
         self._scheduler = scheduler
         self._left_s = limit_s
         self._small_reads = scheduler.slots.small_reads
@@ -24,7 +24,7 @@ class QueryTurns:
         self._turn_ends_at = time.monotonic() + TURN_S
         self._counted_to = time.thread_time()
 
-    def __enter__(self) -> "QueryTurns":
+    def __enter__(self) -> "LoopTurns":
         self._small_reads.add(self)
         return self
 
@@ -58,18 +58,18 @@ class QueryTurns:
         finally:
             self._counted_to = time.thread_time()
 
-    async def in_thread(self, work: Callable[[Turn], T]) -> T:
-        turns: list[Turn] = []
+    async def in_thread(self, work: Callable[[ThreadTurns], T]) -> T:
+        used: list[ThreadTurns] = []
 
-        def run(turn: Turn) -> T:
-            turns.append(turn)
+        def run(turn: ThreadTurns) -> T:
+            used.append(turn)
             return work(turn)
 
         self._charge_step(True)  # so that `_left_s` is up to date
         self.count_as_heavy()
         result = await self.wait(self._scheduler.run(run, self._left_s, self._run_s > SLICE_S))
-        self._left_s -= turns[0].used_s
-        self._run_s += turns[0].used_s
+        self._left_s -= used[0].used_s
+        self._run_s += used[0].used_s
         self._turn_ends_at = time.monotonic() + TURN_S
         return result
 
@@ -84,7 +84,7 @@ class QueryTurns:
 
     async def _next_turn(self) -> None:
         self.count_as_heavy()
-        async with self._queue:
+        async with self._turn_lock:
             await asyncio.sleep(0)
             for _ in range(PAUSES_PER_SLICE_MAX // 2):  # a turn here is half a slice
                 if not self._small_reads:

@@ -9,9 +9,9 @@ import numpy as np
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import TooComplexQuery
 from headrace.twins.query.entity_query import EntityQuery
-from headrace.twins.query.loop_turns import QueryTurns
+from headrace.twins.query.loop_turns import LoopTurns
 from headrace.twins.query.ordering import Ordering, SortValues
-from headrace.twins.query.scheduler import Turn
+from headrace.twins.query.scheduler import ThreadTurns
 from headrace.twins.state.arrays import Indexes
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.state.columns import UNLOADED, Batch, TableColumn, load_batch
@@ -29,7 +29,7 @@ _LINKED_BYTES_KEPT: Final = 8 << 20
 
 class RowReader:
     def __init__(
-        self, cache: EntityCache, table: EntityTable, turns: QueryTurns, read_linked: ReadPacked
+        self, cache: EntityCache, table: EntityTable, turns: LoopTurns, read_linked: ReadPacked
     ) -> None:
         self.page_bytes = 0  # the size, as JSON, of the entities read for the page
         self._cache = cache
@@ -118,7 +118,7 @@ class RowReader:
     async def sort_values(self, order: Ordering, batch: Batch) -> list[SortValues]:
         names = {name for term in order.terms for name in term.path.path[:1]}
 
-        def of_each(turn: Turn) -> list[SortValues]:
+        def of_each(turn: ThreadTurns) -> list[SortValues]:
             values = []
             for _, packed in batch:
                 turn.check()
@@ -150,7 +150,7 @@ class _BatchEvaluation:
         self._linked = linked
         self._misses = 0
 
-    def run(self, turn: Turn) -> None:
+    def run(self, turn: ThreadTurns) -> None:
         holds = self._query.predicate(self._lookup, turn.check)
         for row, packed in self._batch:
             turn.check()
@@ -169,7 +169,7 @@ class _BatchEvaluation:
         return None if packed is None else unpack(packed)
 
 
-def _keys(order: Ordering, batch: Batch, turn: Turn) -> Iterator[tuple[Any, int]]:
+def _keys(order: Ordering, batch: Batch, turn: ThreadTurns) -> Iterator[tuple[Any, int]]:
     for row, packed in batch:
         turn.check()
         yield order.key(unpack(packed)), row
@@ -177,8 +177,8 @@ def _keys(order: Ordering, batch: Batch, turn: Turn) -> Iterator[tuple[Any, int]
 
 def _top_keys_step(
     order: Ordering, batch: Batch, keyed: list[tuple[Any, int]], count: int
-) -> Callable[[Turn], None]:
-    def add_keys(turn: Turn) -> None:
+) -> Callable[[ThreadTurns], None]:
+    def add_keys(turn: ThreadTurns) -> None:
         keyed.extend(_keys(order, batch, turn))
         if len(keyed) > 2 * count:
             keyed[:] = heapq.nsmallest(count, keyed)

@@ -67,7 +67,7 @@ class Slots:
 PROCESS_SLOTS: Final = Slots(2 if (os.cpu_count() or 1) >= 4 else 1)
 
 
-class Turn:
+class ThreadTurns:
     """One read's share of the processor. Only that read's thread calls it."""
 
     def __init__(self, slots: Slots, limit_s: float, is_heavy: bool) -> None:
@@ -108,7 +108,7 @@ class Turn:
             self.used_s += time.monotonic() - started_at
             self._slice_ends_at = 0  # so that the next check counts that, and takes a slot again
 
-    def run(self, work: Callable[["Turn"], T]) -> T:
+    def run(self, work: Callable[["ThreadTurns"], T]) -> T:
         self._counted_to = time.thread_time()
         self._start_slice()
         try:
@@ -144,14 +144,14 @@ class Scheduler:
     def __init__(self, slots: Slots = PROCESS_SLOTS, reads_max: int = READS_MAX) -> None:
         self.slots = slots
         self._threads = ThreadPoolExecutor(reads_max, "headrace-read")
-        self._turns: set[Turn] = set()
+        self._turns: set[ThreadTurns] = set()
 
-    async def run(self, work: Callable[[Turn], T], limit_s: float, is_heavy: bool = False) -> T:
+    async def run(self, work: Callable[[ThreadTurns], T], limit_s: float, is_heavy: bool = False) -> T:
         """`limit_s` may be infinite. If the caller is cancelled, the work ends at its next `check`.
 
         With `is_heavy`, as for one step of a long job, the work needs a slot from the start.
         """
-        turn = Turn(self.slots, limit_s, is_heavy)
+        turn = ThreadTurns(self.slots, limit_s, is_heavy)
         self._turns.add(turn)
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, turn.run, work)

@@ -10,7 +10,7 @@ from headrace.twins.log.changes import Change
 from headrace.twins.model.entity import Entity
 from headrace.twins.model.errors import out_of_time
 from headrace.twins.query.entity_query import EntityPage, EntityQuery, PagePart
-from headrace.twins.query.loop_turns import QueryTurns
+from headrace.twins.query.loop_turns import LoopTurns
 from headrace.twins.query.scheduler import Scheduler
 from headrace.twins.state.cache import EntityCache
 from headrace.twins.state.links import ReadPacked
@@ -27,10 +27,10 @@ _LINKED_KEPT_MAX: Final = 256
 
 
 class QueryRunner:
-    """The queue for time on the loop, and the threads, of queries. One process's shards share them."""
+    """The lock for time on the loop, and the threads, of queries. One process's shards share them."""
 
     def __init__(self) -> None:
-        self.queue = asyncio.Lock()
+        self.turn_lock = asyncio.Lock()
         self.scheduler = Scheduler()
 
 
@@ -115,7 +115,7 @@ class ShardSearch:
                 missing[entity_id] = None
             return None if (packed := linked.get(entity_id)) is None else unpack(packed)
 
-        async def try_each(turns: QueryTurns) -> list[str]:
+        async def try_each(turns: LoopTurns) -> list[str]:
             matches, ids = query.time_limited_predicate(lookup), []
             for entity in others:
                 while not (is_match := matches(entity)) and missing:
@@ -141,10 +141,10 @@ class ShardSearch:
             self._listeners.insert(0, self._engine.tables.apply)
         return self._engine
 
-    async def _run_with_timeout(self, run: Callable[[QueryTurns], Awaitable[T]]) -> T:
+    async def _run_with_timeout(self, run: Callable[[LoopTurns], Awaitable[T]]) -> T:
         await import_in_thread("headrace.twins.query.engine")
         try:
-            with QueryTurns(self._runner.queue, self._runner.scheduler, self._timeout_s) as turns:
+            with LoopTurns(self._runner.turn_lock, self._runner.scheduler, self._timeout_s) as turns:
                 return await run(turns)
         except TimeoutError:
             raise out_of_time(self._timeout_s) from None

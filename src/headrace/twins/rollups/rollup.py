@@ -182,7 +182,7 @@ class Rollup:
         member.state, member.value = STALE, None
         if item is None:
             return
-        quality, unit = _quality_and_unit(item.split().shape)
+        quality, unit = _quality_and_unit(item.with_parts().shape)
         value = numeric_value(unpack(item.value)) if self._needs_numbers else 0
         if quality == STALE:
             return

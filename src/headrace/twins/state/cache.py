@@ -106,7 +106,7 @@ class EntityCache:
     def packed(self, namespace: str, entity_id: str) -> bytes | None:
         return self.entry(namespace, entity_id).packed()
 
-    def row_number(self, namespace: str, entity_id: str) -> int:
+    def entity_number(self, namespace: str, entity_id: str) -> int:
         """It is 0 if the entity does not exist."""
         return self.entry(namespace, entity_id).number
 
@@ -188,10 +188,10 @@ class EntityCache:
         """Applies the change in memory and schedules the row's write. The entity grows by `growth` bytes."""
         decoded = self.decoded(cached)
         if not cached.number:
-            earliest = (change.row_number or change.at) if self.numbers_by_time else 0
+            earliest = (change.entity_number or change.at) if self.numbers_by_time else 0
             cached.number = self._last_number = max(self._last_number + 1, earliest)
             self.entity_counts[cached.namespace] += 1
-        change.row_number, written = cached.number, len(decoded.written)
+        change.entity_number, written = cached.number, len(decoded.written)
         if not cached.apply(change, decoded):
             return
         decoded.size += growth

@@ -38,9 +38,9 @@ class DecodedEntity:
         self.members: Entity | None = None  # the entity's own members, if they differ from the row's
         self.written: dict[str, list[InstanceChange]] = {}  # the overlay; a deleted attribute has []
         self.has_unpacked_changes = False
-        # The last links from a route that changed nothing, packed. Writing one of `link_names` resets this.
-        self.links: object = None
-        self.link_names: tuple[str, ...] = ()
+        # The last from a route that changed nothing, packed. Writing one of `static_names` resets this.
+        self.static_attributes: object = None
+        self.static_names: tuple[str, ...] = ()
 
     def instances(self, name: str) -> list[InstanceChange]:
         written = self.written.get(name)
@@ -66,8 +66,8 @@ class DecodedEntity:
 
     def put(self, item: InstanceChange) -> None:
         """`item.previous` is the instance that it replaces, if there is one."""
-        if item.name in self.link_names:
-            self.links = None
+        if item.name in self.static_names:
+            self.static_attributes = None
         items = self.written.get(item.name)
         if items is None:
             is_alone = item.previous is not None and self.instance_count(item.name) == 1

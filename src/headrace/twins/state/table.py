@@ -122,12 +122,14 @@ class EntityTable:
         for item in change.instances:
             columns = by_source.get(item.name)
             if columns is not None and item.is_current:
-                if row < 0 and (row := self.row_of(change.row_number)) < 0:
+                if row < 0 and (row := self.row_of(change.entity_number)) < 0:
                     return
                 for column in columns:
                     if not column.update(row, item) and column.kinds.item(row) != UNLOADED:
                         _put(column, row, change.after((item.name,)))
-        if (ANY_CHANGE in by_source or LAYOUT in by_source) and (row := self.row_of(change.row_number)) >= 0:
+        if (ANY_CHANGE in by_source or LAYOUT in by_source) and (
+            row := self.row_of(change.entity_number)
+        ) >= 0:
             for column in self.columns_of(ANY_CHANGE):
                 _put(column, row, change.after(()))
             for column in self.columns_of(LAYOUT):
@@ -135,16 +137,16 @@ class EntityTable:
                     column.kinds[row] = UNLOADED
 
     def _apply_to_whole_row(self, change: Change) -> None:
-        entity, row = change.after(self._by_source), self.row_of(change.row_number)
+        entity, row = change.after(self._by_source), self.row_of(change.entity_number)
         if row < 0 and self._pending is not None:
-            self._pending[change.row_number] = change.id, [] if entity is None else entity["type"]
+            self._pending[change.entity_number] = change.id, [] if entity is None else entity["type"]
         elif entity is None:
             self.type_codes[row] = 0
             self.entity_count -= 1
         else:
             if row < 0:
                 row = len(self._numbers)
-                self.append(change.row_number, change.id, entity["type"])
+                self.append(change.entity_number, change.id, entity["type"])
             else:
                 self.type_codes[row] = self._code_of(entity["type"])
             for column in self.columns.values():

@@ -87,7 +87,7 @@ def _add_written(change: Change, old: Attributes, new: Attributes) -> bool:
             replaced = find_instance(old_instances, instance.get("datasetId"))
             if replaced is instance:
                 continue
-            item = stored_instance(name, instance).split()
+            item = stored_instance(name, instance).with_parts()
             if replaced is not None:
                 item.previous = stored_instance(name, replaced)
             expires = expires or b'"expiresAt"' in item.shape

@@ -245,7 +245,7 @@ class LocalOperations:
             raise Forbidden(f"user {call.principal.name!r} may not move an entity into or out of this scope")
         if after is not before:
             change = change_between(cached, write.operation, before, after, at)
-            change.row_number = write.order
+            change.entity_number = write.order
             skip_annotations(change, write.fragment, decoded)
             self._entities.apply(cached, change)
             self.writes += 1

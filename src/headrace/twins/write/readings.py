@@ -42,21 +42,21 @@ class Readings:
         entity_id: str,
         entity_type: str,
         readings: list[Reading],
-        links: dict[str, Any] | None = None,
+        static_attributes: dict[str, Any] | None = None,
     ) -> None:
         """Writes as part of the current commit, or raises `ReadingError` and changes nothing.
 
-        `links` are NGSI-LD attributes under the core @context, each written only if it differs.
+        `static_attributes` are in NGSI-LD under the core @context. Each is written only if it differs.
         """
         applier = self._applier
         cached = self._entities.for_write(namespace, entity_id)
         decoded = applier.cache.decoded(cached)
         changes: list[Change] = []
         at = applier.journal.shared_stamp()
-        changed_links = _changed_links(decoded, links) if links else None
+        changed = _changed_static_attributes(decoded, static_attributes) if static_attributes else None
         try:
-            if changed_links or self._type_iri(entity_type) not in cached.types:
-                changes.append(_upsert(cached, entity_type, changed_links or {}, at))
+            if changed or self._type_iri(entity_type) not in cached.types:
+                changes.append(_upsert(cached, entity_type, changed or {}, at))
             future_count = self._add_readings(cached, decoded, readings, changes, at) if readings else 0
             if changes:
                 applier.apply(cached, changes)
@@ -143,7 +143,7 @@ def _add_reading(
         quality = BAD if quality is None or quality == GOOD else quality
     elif not isinstance(value, float) or value - value != 0:  # not a finite float
         value = packed_value(value)
-    shape = attribute.shape(b"" if previous is None else previous.split().shape, quality)
+    shape = attribute.shape(b"" if previous is None else previous.with_parts().shape, quality)
     item = InstanceChange(attribute.name, attribute.dataset_id, observed, value, shape, change.at)
     item.is_recorded, item.replaces = not reading.current_only, reading.replaces
     item.nanos = reading.nanos
@@ -168,29 +168,34 @@ def _add_reading(
     return item
 
 
-def _changed_links(decoded: DecodedEntity, links: dict[str, Any]) -> dict[str, Any]:
-    """The links that differ. They mostly repeat, so the twin caches the last set that changed nothing."""
+def _changed_static_attributes(decoded: DecodedEntity, static_attributes: dict[str, Any]) -> dict[str, Any]:
+    """Those that differ. They mostly repeat, so the twin caches the last set that changed nothing."""
     changed: dict[str, Any] = {}
     try:
-        packed = pack(links)
+        packed = pack(static_attributes)
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-        return links  # writing them will report the error
-    if packed == decoded.links:
+        return static_attributes  # writing them will report the error
+    if packed == decoded.static_attributes:
         return changed
-    for name, link in links.items():
+    for name, attribute in static_attributes.items():
         current = decoded.find(CORE.expand(name), None)
-        if current is None or not same_json(unpack(current.split().value), link[VALUE_MEMBER[link["type"]]]):
-            changed[name] = link
+        if current is None or not same_json(
+            unpack(current.with_parts().value), attribute[VALUE_MEMBER[attribute["type"]]]
+        ):
+            changed[name] = attribute
     if not changed:
-        decoded.links, decoded.link_names = packed, tuple([CORE.expand(name) for name in links])
+        decoded.static_attributes, decoded.static_names = (
+            packed,
+            tuple([CORE.expand(name) for name in static_attributes]),
+        )
     return changed
 
 
-def _upsert(cached: CachedEntity, entity_type: str, links: dict[str, Any], at: int) -> Change:
-    """The change that creates the twin, adds a type to it, or updates its links."""
-    fragment = check_entity(_plain_json({**links, "id": cached.id, "type": entity_type}))
+def _upsert(cached: CachedEntity, entity_type: str, static_attributes: dict[str, Any], at: int) -> Change:
+    """The change that creates the twin, adds a type to it, or updates its static attributes."""
+    fragment = check_entity(_plain_json({**static_attributes, "id": cached.id, "type": entity_type}))
     before = cached.entity(fragment["attrs"])
-    operation = READING if not links else "createEntity" if before is None else "appendAttrs"
+    operation = READING if not static_attributes else "createEntity" if before is None else "appendAttrs"
     return change_between(cached, operation, before, edits.upserted(before, fragment, at), at)
 
 

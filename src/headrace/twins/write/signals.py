@@ -95,7 +95,7 @@ def rank_of(item: InstanceChange) -> int:
     """The earliest observation time with which a reading may replace this instance."""
     if item.rank is not None:
         return item.rank
-    item.split()
+    item.with_parts()
     if item.built is not None and "observedAt" not in item.built:
         return TIME_MIN_US
     if item.time == item.modified_at and b'"observedAt"' not in item.shape:  # replayed, with no time

@@ -125,7 +125,7 @@ class Publisher:
             transaction.publish(exchange, message, self._header_bytes, address.mandatory)
             return
         if self._confirming:
-            message.stored = True
+            message.is_persistent = True
         outcome = client.publish(exchange, message)
         if outcome == UNROUTED and address.mandatory:
             self._return(message)

@@ -68,7 +68,7 @@ class MqttConnection(MqttFrameReader):
         self._writer: PacketWriter | None = None  # set once the client's version is known
         self._client: _LoggedInClient | None = None
         self._on_login: Action | None = None  # set if a cluster's front proxies this connection
-        self._resumed: tuple[str, str] | None = None  # its namespace and client id at the earlier broker
+        self._handed_over: tuple[str, str] | None = None  # its namespace and client id at the earlier broker
         self._ended = False
         self._login_pending = False
         self._has_published = False
@@ -87,7 +87,11 @@ class MqttConnection(MqttFrameReader):
             self.read(data)
         except MqttViolation as violation:
             self.disconnect(violation.code, violation.cause)
-        if self._has_published and self._flow.has_backpressure and self._flow.hold(self._resume_publishing):
+        if (
+            self._has_published
+            and self._flow.has_backpressure
+            and self._flow.pause_if_needed(self._resume_publishing)
+        ):
             self._link.pause_reading()
 
     def on_frame(self, data: bytes, start: int, body: int, end: int) -> None:
@@ -136,7 +140,7 @@ class MqttConnection(MqttFrameReader):
 
         A connection that is `resumed` was accepted by an earlier broker. Its front sends its CONNECT again.
         """
-        self._on_login, self._resumed = on_login, resumed
+        self._on_login, self._handed_over = on_login, resumed
         session = self._awaited_session()
         if session is not None:
             session.stop_timer()
@@ -187,7 +191,7 @@ class MqttConnection(MqttFrameReader):
         if code not in _UNLOGGED_CLOSES:
             client_id = "" if writer is None else writer.client_id
             log.info("closing the connection of %r from %s: %s", client_id, self._link.peer, cause)
-        is_accepted = self._client is not None or self._resumed is not None
+        is_accepted = self._client is not None or self._handed_over is not None
         if writer is not None and writer.version == V5:
             if self._client is None and is_accepted and code not in _DISCONNECT_CODES:
                 code = codes.NOT_AUTHORIZED
@@ -207,8 +211,8 @@ class MqttConnection(MqttFrameReader):
             self._writer = self._new_writer(Connect(version, ""))
             raise
         assert isinstance(hello, Connect)
-        if self._resumed is not None:
-            hello.client_id = self._resumed[1]  # the earlier broker may have chosen it
+        if self._handed_over is not None:
+            hello.client_id = self._handed_over[1]  # the earlier broker may have chosen it
         self._writer = self._new_writer(hello)
         handshake = Handshake(hello, self._service, self._namespace)
         if self._link.is_redirected(handshake.namespace):
@@ -262,7 +266,7 @@ class MqttConnection(MqttFrameReader):
         sender = principal.sender(handshake.namespace, "mqtt", self._link.peer)
         if will is not None:
             will.sender = sender
-        if self._resumed is None:
+        if self._handed_over is None:
             resumed = sessions.claim(handshake.client_id, principal, hello.clean_start)
         else:
             resumed = sessions.reclaim(handshake.client_id, principal)
@@ -273,7 +277,7 @@ class MqttConnection(MqttFrameReader):
         session.left_ms = 0
         session.save()
         writer.client_id = session.client_id
-        if self._resumed is None:
+        if self._handed_over is None:
             writer.answer(ConnAck(codes.SUCCESS, resumed is not None, handshake.granted))
         inbox = MqttInbox(session, writer, sender, None if principal.unrestricted else rights, service.config)
         self._client = _LoggedInClient(session, inbox, rights, sender, handshake)
@@ -289,7 +293,7 @@ class MqttConnection(MqttFrameReader):
             self._on_login()
 
     def _awaited_session(self) -> MqttSession | None:
-        resumed = self._resumed
+        resumed = self._handed_over
         if resumed is None or resumed[0] not in self._service.by_namespace:
             return None
         session = self._service.by_namespace[resumed[0]].by_client.get(resumed[1])

@@ -172,7 +172,7 @@ class MqttOutbox:
             self._save(sent)
         if qos != 1:
             reader.ack(entry)
-        writer.deliver(message, frame, entry.stored or message.stored)
+        writer.deliver(message, frame, entry.is_persistent or message.is_persistent)
 
     def on_puback(self, packet_id: int, code: int) -> None:
         sent = self._at_least_once.pop(packet_id, None)

@@ -217,7 +217,7 @@ class MqttSession:
             return
         runtime = self.namespace.runtime
         will.time_ms = runtime.clock.now_ms()
-        will.stored = will.qos > 0
+        will.is_persistent = will.qos > 0
         try:
             exchange, due_ms = resolve(self.namespace, will)
             self.namespace.publish(exchange, will, due_ms)

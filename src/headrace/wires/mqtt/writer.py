@@ -96,7 +96,7 @@ class PacketWriter:
                 self._last.plain_frame = frame
         if congested:
             self._unread_bytes += len(frame)
-        self.deliver(message, frame, message.stored)
+        self.deliver(message, frame, message.is_persistent)
 
     def deliver(self, message: Message, frame: bytes, durable: bool) -> None:
         self.delivered += 1

@@ -53,7 +53,7 @@ class StompSender:
             transaction.publish(self._exchange, message, head_bytes, False)
             return
         if confirmed:
-            message.stored = True
+            message.is_persistent = True
         if client.publish(self._exchange, message) == REFUSED:
             raise LimitReached(
                 f"the message to '{headers['destination'][:300]}' was refused: "

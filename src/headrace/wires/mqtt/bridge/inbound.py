@@ -47,7 +47,7 @@ class Inbound:
         else:
             self._runtime.count_drop("bridge_no_rule")
         flow = self._runtime.flow
-        if flow.has_backpressure and flow.hold(client.resume_reading):
+        if flow.has_backpressure and flow.pause_if_needed(client.resume_reading):
             client.pause_reading()
         self.acknowledge(client, packet)
 
