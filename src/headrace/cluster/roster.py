@@ -6,6 +6,7 @@ or cut off does not take the others for dead.
 
 import asyncio
 import math
+import os
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -30,6 +31,8 @@ class Presence(msgspec.Struct):
     about: dict[str, Any] = {}  # for operators
     is_open: bool = False  # it has no users, and so lets anyone do anything
     ended: list[str] = []  # a front's last workers that it saw end
+    pid: int = 0
+    busy: list[str] = []  # a front's workers that it sees computing, and so count as heard
     leaving: bool = False
 
     def offering(self) -> tuple[object, ...]:
@@ -38,7 +41,7 @@ class Presence(msgspec.Struct):
 
 class Roster:
     def __init__(self, endpoint: Endpoint, node: str, job: str, lease_s: float) -> None:
-        self.own = Presence(endpoint.address, node, job)
+        self.own = Presence(endpoint.address, node, job, pid=os.getpid())
         self.live: dict[str, Presence] = {}
         self.gone: dict[str, Presence] = {}
         self.listeners: list[Callable[[], None]] = []
@@ -108,6 +111,8 @@ class Roster:
         for ended in self.live.keys() & presence.ended:
             self._drop(self.live[ended])
         self.live[address], self._heard_at[address] = presence, self.beats
+        for worker in self.live.keys() & presence.busy:
+            self._heard_at[worker] = self.beats
         if address == self.own.address and self._beat_sent:
             self._count_beat()
         if earlier is None:

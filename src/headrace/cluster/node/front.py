@@ -16,6 +16,7 @@ from headrace.cluster.ingest.front_ingest import FrontIngest, keep_ingesting
 from headrace.cluster.ingest.mqtt_proxy import MqttProxy
 from headrace.cluster.leases import BROKER_JOBS, TWINS
 from headrace.cluster.member import FRONT, Member
+from headrace.cluster.node.busy_workers import vouch_for_busy_workers
 from headrace.cluster.node.checks import check_node, has_logins
 from headrace.cluster.node.forker import Forker
 from headrace.cluster.node.gateway import Gateway
@@ -143,6 +144,7 @@ class Front:
         explaining = self.member.spawn(self._nats_checks.explain_delay())
         await self.member.join()
         explaining.cancel()
+        self.member.spawn(vouch_for_busy_workers(self.member.roster))
         for key in ("partitions", "brokers"):
             if (fixed := getattr(self.member.nats.metadata, key)) != getattr(self.member.config.cluster, key):
                 _log.warning("cluster.%s stays %d, as at the cluster's first start", key, fixed)

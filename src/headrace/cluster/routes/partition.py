@@ -50,13 +50,19 @@ class _BrokersRoutes(NamedTuple):
 
 
 @asynccontextmanager
-async def running(process: ShardProcess, store: PostgresBackend, folder: Path) -> AsyncIterator[None]:
-    """The partition of the store's shard. `folder` is that of this node's config file, with its scripts."""
+async def running(
+    process: ShardProcess, store: PostgresBackend, folder: Path, loading: asyncio.Lock
+) -> AsyncIterator[None]:
+    """The partition of the store's shard. `folder` is that of this node's config file, with its scripts.
+
+    It holds `loading` while it loads its routes' state, which is one loop turn.
+    """
     member, unit = process.member, unit_of(store.shard)
     broker = Broker(store.gate, store.broker_journal(), BrokerConfig())
     outlets = effects.OutboxOutlets(member, unit, broker.namespace(DEFAULT_NAMESPACE), store.shard - 1)
     async with hosting(process, store, broker, outlets) as hosted:
-        partition = Partition(hosted, outlets, folder)
+        async with loading:
+            partition = Partition(hosted, outlets, folder)
         try:
             yield
         finally:

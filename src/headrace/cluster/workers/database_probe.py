@@ -52,8 +52,13 @@ async def _probe_until_failure(member: Member, config: Config, on_usable: Callab
     async def has_rows(query: str) -> bool:
         probe = asyncio.ensure_future(connection.execute(query))
         probe.add_done_callback(lambda done: done.cancelled() or done.exception())
-        # Shielded, since cancelling a statement waits for the server too.
-        return (await asyncio.wait_for(asyncio.shield(probe), _PROBE_TIMEOUT_S)).rowcount > 0
+        # In steps, so that a long turn of our own loop counts as one. It is not cancelled, since that would
+        # wait for the server too.
+        for _ in range(round(_PROBE_TIMEOUT_S / _PROBE_EVERY_S)):
+            await asyncio.wait([probe], timeout=_PROBE_EVERY_S)
+            if probe.done():
+                return probe.result().rowcount > 0
+        raise TimeoutError
 
     try:
         may_convert = config.cluster.convert_database

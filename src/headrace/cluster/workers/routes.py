@@ -27,6 +27,8 @@ class RoutesWorker(Worker):
     async def run(self) -> None:
         member, own = self.member, self.member.roster.own
         self._running: dict[str, AsyncExitStack] = {}
+        # PostgreSQL ends a store that is idle while it opens, so no partition loads its state meanwhile.
+        self._opening = asyncio.Lock()
         self.watch_database()
         self._access = await self._copied_access()
         self._process = ShardProcess(member, self._access, lambda: self.loaded.config)
@@ -79,9 +81,12 @@ class RoutesWorker(Worker):
         if self._readers is None or self._readers.url != url:
             self._readers = Readers(url, is_shared=True)
         async with AsyncExitStack() as stack:
-            store = await self.open_database(unit, epoch, number + 1, self._readers)
+            async with self._opening:
+                store = await self.open_database(unit, epoch, number + 1, self._readers)
             stack.push_async_callback(store.close)
-            await stack.enter_async_context(partition.running(self._process, store, self.loaded.folder))
+            await stack.enter_async_context(
+                partition.running(self._process, store, self.loaded.folder, self._opening)
+            )
             self._running[unit] = stack.pop_all()
 
     def _rightful_owners(self) -> dict[int, Presence]:
