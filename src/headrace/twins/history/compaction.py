@@ -26,6 +26,8 @@ _NOT_REPLACED: Final = (
 
 # While data keeps coming, a series' last chunk is written again only for this many more instances.
 _BUSY_CHUNK_FROM: Final = 1024
+_PAGED_WEIGHT_PER_SERIES_MAX: Final = 4096
+_SEGMENTS_MAX: Final = 48
 _SEGMENTS_MERGED: Final = 8
 _PAGES_PER_STEP: Final = 24  # a step holds its rows several times over, at about 0.8 MiB for each page
 _BLOCKS_PER_SWEEP: Final = 128
@@ -74,13 +76,21 @@ def flush(rewriter: Rewriter, head: Head, size_max: int = SIZE_MAX) -> None:
 
 def segments_to_merge(segments: list[SegmentInfo], is_quiet: bool) -> list[int]:
     """All segments, if merging them would fill chunks. Otherwise several of similar size (size-tiered)."""
-    weight_per_series = sum(each.weight for each in segments) / max([1, *(each.series for each in segments)])
-    if weight_per_series >= (CHUNK_WEIGHT_MIN if is_quiet else _BUSY_CHUNK_FROM):
+    if _weight_per_series(segments) >= (CHUNK_WEIGHT_MIN if is_quiet else _BUSY_CHUNK_FROM):
         return [each.segment for each in segments]
     by_size: dict[int, list[int]] = {}
     for each in segments:
         by_size.setdefault((each.weight // PAGE_WEIGHT).bit_length() // 3, []).append(each.segment)
     return next((alike for _, alike in sorted(by_size.items()) if len(alike) >= _SEGMENTS_MERGED), [])
+
+
+def is_overdue(segments: list[SegmentInfo]) -> bool:
+    """Whether merging must go before flushing. A read holds all that pages have of its series in memory."""
+    return len(segments) > _SEGMENTS_MAX or _weight_per_series(segments) > _PAGED_WEIGHT_PER_SERIES_MAX
+
+
+def _weight_per_series(segments: list[SegmentInfo]) -> float:
+    return sum(each.weight for each in segments) / max([1, *(each.series for each in segments)])
 
 
 def merge_step(rewriter: Rewriter, merge: Merge) -> bool:

@@ -38,7 +38,6 @@ _log = logging.getLogger(__name__)
 _TICK_MS: Final = 2000
 _HEAD_AGE_MAX_MS: Final = 60_000
 _QUIET_HEAD_SHARE: Final = 20  # once writes pause, a head is flushed at 1/20 of its size limit
-_SEGMENTS_MAX: Final = 48  # with more stored segments than this, merging goes before flushing
 _RECORDS_PER_COMMIT: Final = 1024
 _SWEEP_EVERY_MS: Final = 60_000
 _EXPIRY_SCAN_EVERY_MS: Final = 3_600_000
@@ -81,7 +80,7 @@ class Maintenance:
         self._task: asyncio.Task[None] | None = None
         self._has_dropped_series = bool(state.dropped_keys)
         self._merge: Merge | None = None
-        self._segment_count: int | None = None  # of stored segments; None if they must be counted again
+        self._is_merge_overdue: bool | None = None  # None if the segments must be looked at again
         self._is_quiet = False
         self._frozen_at = gate.clock.now_ms()
         self._next_sweep_at = self._next_expiry_scan_at = self._retry_at = 0
@@ -113,13 +112,13 @@ class Maintenance:
             self._freeze()
             for _ in range(len(self._heads.frozen)):
                 await self._flush()
-            self._segment_count = None
+            self._is_merge_overdue = None
             return await self._step(work)
 
     async def step(self, work: Callable[[Rewriter], T]) -> T:
         """As `edit`, but `work` sees only what is flushed. It may raise `ReplacementPending`."""
         async with self._lock:
-            self._segment_count = None
+            self._is_merge_overdue = None
             return await self._step(work)
 
     async def read(self, query: Callable[[HistoryReader], T]) -> T:
@@ -160,7 +159,7 @@ class Maintenance:
     async def run_due_steps(self, is_quiet: bool) -> None:
         """Runs the flushes, merges and sweeps that are due. `is_quiet` says that writes have paused."""
         if is_quiet and not self._is_quiet:
-            self._segment_count = None
+            self._is_merge_overdue = None
         self._is_quiet = is_quiet
         has_more = True
         while has_more:
@@ -190,17 +189,15 @@ class Maintenance:
         if is_old or heads.active.size >= heads.size_max // (_QUIET_HEAD_SHARE if self._is_quiet else 1):
             self._freeze()
         may_compact = now >= self._retry_at
-        if self._segment_count is None and may_compact:
+        if self._is_merge_overdue is None and may_compact:
             await self._plan_merge()
-        elif heads.frozen and not (
-            may_compact and self._merge and (self._segment_count or 0) > _SEGMENTS_MAX
-        ):
+        elif heads.frozen and not (may_compact and self._merge and self._is_merge_overdue):
             await self._flush()
         elif not may_compact:
             return False
         elif self._merge is not None:
             if not await self._step(partial(compaction.merge_step, merge=self._merge)):
-                self._merge = self._segment_count = None
+                self._merge = self._is_merge_overdue = None
         elif self._has_dropped_series:
             await self._step(compaction.sweep_dropped)
         elif self._age_max_us is not None and now >= self._next_sweep_at:
@@ -236,12 +233,12 @@ class Maintenance:
         update.entities = some
         self._store.apply(update)
         self._heads.frozen.pop(0)
-        self.flushed_before, self._segment_count = head.end_offset, None
+        self.flushed_before, self._is_merge_overdue = head.end_offset, None
         self._frozen_at = self._gate.clock.now_ms()
 
     async def _plan_merge(self) -> None:
         segments = await self._in_thread(lambda reader: reader.segments())
-        self._segment_count = len(segments)
+        self._is_merge_overdue = compaction.is_overdue(segments)
         if self._merge is None and (chosen := compaction.segments_to_merge(segments, self._is_quiet)):
             self._merge = Merge(chosen, await self._step(Rewriter.new_number))
 
