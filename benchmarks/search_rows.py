@@ -341,13 +341,24 @@ def beside_heavy(size):
             lambda api: api.search(q=f"co2>{any_of('co2')}"),
             lambda api: api.request(f"temporal/entities/urn:ngsi-ld:Room:{random.randrange(size)}?{since}"),
         ]
-        client = store.connect()
+        client, refused = store.connect(), []
+
+        def try_heavy(ask, api):
+            try:
+                ask(api)
+            except Lost as loss:
+                if "ran past its limit" not in str(loss):
+                    raise
+                refused.append(heavy.index(ask) + 1)
+
         first_s = milliseconds(lambda: client.count(q="co2>0")) / 1000
-        alone = [min(milliseconds(functools.partial(ask, client)) for _ in range(2)) for ask in heavy]
+        alone = [
+            min(milliseconds(functools.partial(try_heavy, ask, client)) for _ in range(2)) for ask in heavy
+        ]
         times = [[] for _ in small]
         with contextlib.ExitStack() as stack:
             for ask in heavy:
-                stack.enter_context(repeating(functools.partial(ask, store.connect()), 0))
+                stack.enter_context(repeating(functools.partial(try_heavy, ask, store.connect()), 0))
             for _, (ask, taken) in itertools.product(range(100 * rounds), zip(small, times, strict=True)):
                 time.sleep(0.005)
                 taken.append(milliseconds(functools.partial(ask, client)))
@@ -360,7 +371,8 @@ def beside_heavy(size):
             f"Among {size:,} twins, beside three queries that take "
             f"{', '.join(f'{ms:,.0f}' for ms in alone)} ms alone: "
             f"a small query has {of_twins}; one twin's history, {of_history}. "
-            f"A first count took {first_s:.1f} s. Peak memory {store.server.memory_mib('VmHWM'):.0f} MiB"
+            f"A first count took {first_s:.1f} s. Peak memory {store.server.memory_mib('VmHWM'):.0f} MiB. "
+            f"Heavy queries that were refused at their time limit, by number: {refused or 'none'}"
         )
 
     return measure

@@ -186,7 +186,7 @@ def test_a_damaged_change_to_a_twin_is_reported_instead_of_replayed(start_server
     server.kill()
     with closing(apsw.Connection(str(server.data / "headrace.db"))) as db:
         db.execute("UPDATE twin_journal SET data = unhex(replace(hex(data), hex('valve 1'), hex('valve 7')))")
-    for command in (["verify"], ["serve", *ALL_OFF]):
+    for command in (["verify"], ["export", "store.export"], ["serve", *ALL_OFF]):
         result = run_headrace(*command, "--data", server.data, cwd=tmp_path)
         assert result.returncode != 0
         assert "the twins' journal" in result.stderr

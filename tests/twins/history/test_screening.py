@@ -147,3 +147,4 @@ async def test_a_reading_without_a_value_is_unequal_to_nothing(store_place):
         await twins.take("urn:x:2", "a", [(0, 91, "GOOD")])
         assert await found(twins, "a!=90") == ["urn:x:2"]
         assert await found(twins, 'a.quality=="BAD"') == ["urn:x:1"]
+        assert await found(twins, "a", timerel="after", timeAt=at(1)) == ["urn:x:1"]

@@ -5,6 +5,7 @@ garbage. Were its units moved, the workers that load them would fall silent in t
 """
 
 import asyncio
+import contextlib
 import time
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -42,9 +43,10 @@ async def vouch_for_busy_workers(roster: Roster) -> None:
 
 
 def _runnable_s(pid: int) -> float:
-    """For how long its main thread has run, or waited for a core. Only Linux tells."""
-    try:
-        running_ns, waiting_ns, _ = map(int, Path(f"/proc/{pid}/schedstat").read_text().split())
-    except OSError:
-        return 0
-    return (running_ns + waiting_ns) / 1e9
+    """For how long its threads have run, or waited for a core. Only Linux tells."""
+    total_ns = 0
+    with contextlib.suppress(OSError):  # it may end meanwhile
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            running_ns, waiting_ns, _ = map(int, (thread / "schedstat").read_text().split())
+            total_ns += running_ns + waiting_ns
+    return total_ns / 1e9

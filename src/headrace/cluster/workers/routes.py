@@ -47,6 +47,7 @@ class RoutesWorker(Worker):
             for task in moving.values():
                 task.cancel()
             await asyncio.gather(*map(self._stop, list(self._running)))
+            await asyncio.gather(*moving.values(), return_exceptions=True)  # they may still use the readers
             await self._process.subscriptions.close()
             if self._readers is not None:
                 self._readers.close()

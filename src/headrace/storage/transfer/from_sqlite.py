@@ -21,7 +21,7 @@ from headrace.storage.sqlite.sinks import REVEALED
 from headrace.storage.transfer import records
 from headrace.storage.transfer.records import Record
 from headrace.twins.history.store import decode_state
-from headrace.twins.model.checksums import DamagedData
+from headrace.twins.model.checksums import DamagedData, checked_body
 
 
 def _checked(data: bytes, checksum: int | None) -> bytes:
@@ -43,6 +43,11 @@ def _page(*row: Any) -> Record:
 def _entity(*members: Any) -> Record:
     row = checked_row(*members)
     return records.TwinEntity(row.namespace, row.id, row.body, row.ranks)
+
+
+def _twin_batch(first: int, end: int, at: int, total_bytes: int, data: bytes) -> records.TwinBatch:
+    checked_body(data, "a batch of the twins' journal")
+    return records.TwinBatch(first, end, at, total_bytes, data)
 
 
 def _history_state(data: bytes) -> Record:
@@ -78,7 +83,7 @@ _TABLES: Final[dict[str, tuple[Callable[..., Record], str, str]]] = {
         "audience, id, at_ms, reason, data, refusal, position",
         "ORDER BY position",
     ),
-    "twin_journal": (records.TwinBatch, "first, next, at, position, data", "ORDER BY next"),
+    "twin_journal": (_twin_batch, "first, next, at, position, data", "ORDER BY next"),
     "twin_journal_mark": (records.TwinMark, "flushed_before", ""),
     "history_state": (_history_state, "state", ""),
     "history_entities": (

@@ -27,7 +27,7 @@ from headrace.twins.history.scan import SERIES_PER_PREFETCH, InstanceRange, Seri
 from headrace.twins.history.screening import EntityScreen, TermScreen, screen_of
 from headrace.twins.history.store import EntityHistory
 from headrace.twins.history.window import ANY_TIME, FAR_FUTURE, FAR_PAST, TemporalQuery
-from headrace.twins.model.entity import SCOPE, Entity, Instance, as_list
+from headrace.twins.model.entity import SCOPE, Entity, as_list
 from headrace.twins.model.errors import TooManyResults
 from headrace.twins.query.entity_query import EntityQuery, Selector
 from headrace.twins.query.logic import holds, terms_of
@@ -164,7 +164,11 @@ class MatchedEntity:
         )
 
     def any_instance(
-        self, name: str, test: Callable[[Entity], bool], screen: TermScreen | None = None
+        self,
+        name: str,
+        test: Callable[[Entity], bool],
+        screen: TermScreen | None = None,
+        needs_value: bool = False,
     ) -> bool:
         """`test` sees a few instances at a time, as if they were all the entity's current ones."""
         series = self.series.get(name, [])
@@ -174,7 +178,8 @@ class MatchedEntity:
             groups = chain.from_iterable(self._screened_groups(each, screen) for each in series)
         for points in groups:
             self._scanner.check()
-            instances = [_as_tested(point) for point in points if "deletedAt" not in point[4]]
+            tested = (point for point in points if point[3] is not None) if needs_value else points
+            instances = [instance_of(point) for point in tested if "deletedAt" not in point[4]]
             if test({"attrs": {name: instances}}):
                 return True
         return False
@@ -317,12 +322,6 @@ def _in_groups(points: Iterator[Point]) -> Iterator[list[Point]]:
     return iter(lambda: list(islice(points, _POINTS_AT_ONCE)), [])
 
 
-def _as_tested(point: Point) -> Instance:
-    """A reading that has only a quality has no value, so it is not even unequal to one."""
-    instance = instance_of(point)
-    return instance | {"value": None} if point[3] is None else instance
-
-
 def _last_n_too_high() -> TooManyResults:
     return TooManyResults(f"lastN can be at most {INSTANCES_PER_ANSWER} here")
 
@@ -352,6 +351,8 @@ def _compile_q(q: Query) -> Callable[[MatchedEntity], bool]:
             return test(found.members(is_exact=True))
         if term.operator == "absent":
             return not found.any_instance(term.path[0], lambda entity: not test(entity))
-        return found.any_instance(term.path[0], test, screen)
+        # A reading that has only a quality is not even unequal to a value.
+        needs_value = term.operator == "!=" and len(term.path) == 1 and term.member is None
+        return found.any_instance(term.path[0], test, screen, needs_value)
 
     return lambda found: holds(q, lambda term: term_holds(found, term))

@@ -9,7 +9,7 @@ import { laidOutIfJson, pretty } from "../../lib/json.js";
 import { useKept } from "../../lib/kept.js";
 import { ENCODINGS } from "../../lib/payloads.js";
 import { usePolled } from "../../lib/polling.js";
-import { html, useEffect, useMemo, useState } from "../../lib/preact.js";
+import { html, useEffect, useMemo, useRef, useState } from "../../lib/preact.js";
 import { useMay } from "../../lib/rights.js";
 import { Results } from "./results.js";
 
@@ -40,7 +40,8 @@ export function Playground({ route }) {
   const recent = useMemo(() => latest && { ...latest, payload: laidOutIfJson(latest.payload) }, [latest]);
   const [typed, setTyped] = useKept(`playground:${route.id}`, null);
   const [real, setReal] = useState(); // it holds still, however many follow it
-  useEffect(() => void (real || setReal(recent)), [recent]);
+  const isEntered = useRef(false); // a field must not change under the cursor
+  useEffect(() => void (real || isEntered.current || setReal(recent)), [recent]);
   const madeUp = useMemo(() => example(route.subscribe[0]), []);
   const { topic, payload, encoding } = typed ?? real ?? madeUp;
   const message = { topic, payload, encoding };
@@ -54,7 +55,7 @@ export function Playground({ route }) {
   const [start, { busy, error, result }] = useTask(() => post(path`routes/${route.id}/try`, message));
   const hasPython = route.stages.some(({ stage }) => stage === "python");
   return html`<${Card} title="Playground" tools=${tools} padded>
-    <div class="columns">
+    <div class="columns" onfocusin=${() => (isEntered.current = true)}>
       <${Form} class="stack" onSubmit=${start}>
         <${MessageFields} message=${message} onValue=${setTyped} rows="14">
           <${Button} type="submit" kind="primary last" icon="play" disabled=${busy}>Run<//>
