@@ -7,6 +7,7 @@ import os
 import statistics
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 _BUILD = tempfile.TemporaryDirectory(prefix="wireload-")
+_BUILDING = threading.Lock()
 
 
 class Lost(Exception):
@@ -97,7 +99,9 @@ def _wireload_program():
 
 
 def _wireload_command(server, wire, options, seconds):
-    return [_wireload_program(), wire, str(server.ports[wire]), *options.split(), f"seconds={seconds}"]
+    with _BUILDING:  # two loads may start together
+        program = _wireload_program()
+    return [program, wire, str(server.ports[wire]), *options.split(), f"seconds={seconds}"]
 
 
 def _checked(line):
