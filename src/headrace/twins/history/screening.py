@@ -91,9 +91,8 @@ class EntityScreen:
         self._screens = dict(islice(screens, _TERMS_MAX))
         self._seen_pages: set[int] = set()
         # A series has the slot of its key's remainder, with a bit for each term that it may satisfy.
-        self._slots = np.frombuffer(
-            mmap.mmap(-1, _SLOTS), np.uint8
-        )  # only the pages that it touches take memory
+        # They are mapped, so that only those near a used one take memory.
+        self._slots = np.frombuffer(mmap.mmap(-1, _SLOTS), np.uint8)
 
     def candidates(self, records: Iterator[EntityHistory], descending: bool) -> Iterator[EntityHistory]:
         """It takes them in growing groups, so that a first page pays for few."""
