@@ -85,9 +85,9 @@ class SqliteHistoryReader(SqlReader):
         self, namespace: str, types: list[str], after: str, descending: bool
     ) -> Iterator[EntityHistory]:
         before: str | bytes = b""  # SQLite sorts every blob after all text
+        condition = f"id > $2 AND id < $4 ORDER BY id {'DESC' if descending else 'ASC'} LIMIT $5"
         count = _RECORDS_PER_ROW_MIN
         while True:
-            condition = f"id > $2 AND id < $4 ORDER BY id {'DESC' if descending else 'ASC'} LIMIT $5"
             records, count = self._records(
                 condition, (namespace, after, types, before, count), count, descending
             )

@@ -7,7 +7,7 @@ import apsw
 from headrace.storage.sqlite.store import SqliteStore
 from headrace.twins.log.batches import ChangeBatch
 from headrace.twins.log.journal import READ_BYTES
-from headrace.twins.model.checksums import has_crc
+from headrace.twins.model.checksums import with_crc
 
 _TRIM_ROWS_MAX = 512
 _TRIM_BYTES_MAX = 1 << 20
@@ -81,9 +81,7 @@ class SqliteTwinJournal:
 
 def damaged_batches(db: apsw.Connection) -> int:
     """Of a store in today's format."""
-    rows = (
-        db.execute("SELECT CAST(data AS BLOB) FROM twin_journal")
-        if db.table_exists(None, "twin_journal")
-        else ()
-    )
-    return sum(not has_crc(data) for (data,) in rows)
+    if not db.table_exists(None, "twin_journal"):
+        return 0
+    rows = db.execute("SELECT CAST(data AS BLOB) FROM twin_journal")
+    return sum(with_crc(data[:-4]) != data for (data,) in rows)

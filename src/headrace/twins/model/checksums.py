@@ -12,12 +12,9 @@ def with_crc(data: bytes) -> bytes:
     return data + zlib.crc32(data).to_bytes(4)
 
 
-def has_crc(data: bytes) -> bool:
-    return zlib.crc32(data[:-4]).to_bytes(4) == data[-4:]
-
-
 def checked_body(data: bytes, part: str) -> bytes:
     """`part` names it in the error."""
-    if not has_crc(data):
+    body = data[:-4]
+    if zlib.crc32(body).to_bytes(4) != data[-4:]:
         raise DamagedData(part)
-    return data[:-4]
+    return body
