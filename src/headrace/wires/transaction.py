@@ -36,9 +36,8 @@ class Transaction:
         exchanges = {name: client.namespace.exchange(name) for name, _, _ in publishes}
         for _, message, _ in publishes:
             message.time_ms = client.now_ms
-            message.is_persistent = (
-                True  # `commit-ok` acts as a publisher confirm, so the message must be durable
-            )
+            # `commit-ok` acts as a publisher confirm, so the message must be durable.
+            message.is_persistent = True
         if publishes:
             client.namespace.runtime.flow.take_disk_room(sum([len(each.body) for _, each, _ in publishes]))
         client.namespace.publishing.admit_together([(exchanges[name], each) for name, each, _ in publishes])
